@@ -1,0 +1,1 @@
+"""The reconcile loop, carrying out moves, status and metrics."""

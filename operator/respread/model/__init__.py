@@ -1,0 +1,1 @@
+"""Data only: policies, the cluster snapshot, plans, move records and reasons."""
