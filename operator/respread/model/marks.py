@@ -1,0 +1,38 @@
+"""The names that respread reads on objects, and every mark that it leaves on them."""
+
+GROUP = "respread.io"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "SpreadPolicy"
+PLURAL = "spreadpolicies"
+SYSTEM_NAMESPACE = "respread-system"
+
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+HOSTNAME = "kubernetes.io/hostname"
+TEMPLATE_HASH = "pod-template-hash"
+REVISION_HASH = "controller-revision-hash"
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+
+# Set by users, as an annotation or a label of a pod.
+PROTECT = "respread.io/protect"
+
+# Pod label: a surge took this pod from its ReplicaSet. The value is the template hash it had.
+RELEASED = "respread.io/released"
+# Pod labels: the policy that a placeholder serves, and a digest of the group it holds room for.
+PLACEHOLDER_FOR = "respread.io/placeholder-for"
+PLACEHOLDER_GROUP = "respread.io/placeholder-group"
+# Pod annotation: the deletion cost that we wrote. A cost that differs from it is someone else's.
+OUR_COST = "respread.io/deletion-cost"
+# Scheduling gate: holds a replacement until it has been nominated.
+GATE = "respread.io/steering"
+# Node taint. The prefix keeps cluster-autoscaler from copying it into its node templates.
+CLOSED_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/respread"
+
+# Labels of the ConfigMaps that hold move records.
+RECORD = "respread.io/record"
+RECORD_NAMESPACE = "respread.io/namespace"
+RECORD_MOVING = "respread.io/moving"
+
+PLACEHOLDER_PRIORITY_CLASS = "respread-placeholder"
+PLACEHOLDER_PRIORITY = -10

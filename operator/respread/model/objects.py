@@ -1,0 +1,168 @@
+"""The cluster's objects, cut down to what planning needs.
+
+They compare equal unless something that matters has changed. Times are Unix seconds.
+"""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from respread.model import marks
+from respread.model.selector import Labels, NodeTerm, Selector
+from respread.model.shape import Shape, Taint
+
+
+class Owner(Struct, frozen=True, rename="camel"):
+    """The controller of an object, in the same namespace."""
+
+    kind: str
+    name: str
+    uid: str = ""
+    api_version: str = "apps/v1"
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    name: str
+    labels: Labels
+    allocatable: Mapping[str, int]  # in the units of `Requests`, with "pods"
+    taints: tuple[Taint, ...] = ()  # never our own, which must not sway our measuring
+    closed_by: str | None = None  # the value of our own taint: the id of a move
+    ready: bool = True
+    ready_since: float = 0.0  # when it last turned Ready, else when it was created
+    unschedulable: bool = False
+    terminating: bool = False
+
+
+class Pod(Struct, frozen=True, kw_only=True, gc=False):
+    namespace: str
+    name: str
+    uid: str
+    labels: Labels
+    shape: Shape
+    owner: Owner | None = None
+    node: str | None = None
+    nominated: str | None = None  # only while it has no node
+    created: float = 0.0
+    ready_since: float | None = None  # None: not Ready
+    unschedulable_since: float | None = None
+    terminating: bool = False
+    finished: bool = False  # Succeeded or Failed
+    gates: tuple[str, ...] = ()
+    claims: tuple[str, ...] = ()  # PersistentVolumeClaims by name, ephemeral ones too
+    held_requests: tuple[tuple[str, int], ...] | None = None  # during a resize, if above its spec
+    mirror: bool = False
+    protected_by: str | None = None  # the annotation or label that forbids a move
+    protected_until: float | None = None  # where that annotation is a duration; None: for ever
+    deletion_cost: int | None = None
+    cost_is_ours: bool = False
+    cost_marked: bool = False  # carries our annotation, even if another has since set the cost
+
+    @property
+    def ready(self) -> bool:
+        return self.ready_since is not None
+
+    @property
+    def live(self) -> bool:
+        return not (self.terminating or self.finished)
+
+    @property
+    def released(self) -> bool:
+        return marks.RELEASED in self.labels
+
+    @property
+    def placeholder(self) -> bool:
+        return marks.PLACEHOLDER_FOR in self.labels and (
+            self.owner is not None and self.owner.kind == marks.KIND
+        )
+
+
+class Template(Struct, frozen=True, kw_only=True):
+    labels: Labels
+    shape: Shape
+    node_name: str | None = None  # set: its pods bypass the scheduler
+
+
+class Workload(Struct, frozen=True, kw_only=True):
+    """A Deployment, ReplicaSet, StatefulSet or ReplicationController."""
+
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    owner: Owner | None = None
+    created: float = 0.0
+    # Counts spec changes; a Deployment's also counts changes to its annotations.
+    generation: int = 1
+    observed: bool = True  # its controller has seen this generation
+    replicas: int = 1
+    selector: Selector = Selector()
+    template: Template | None = None  # None for a Deployment's ReplicaSet that is scaled to 0
+    min_ready: float = 0.0
+    terminating: bool = False
+    # Deployments only, as pod counts. Recreate gives no surge, and every pod may be unavailable.
+    max_surge: int = 0
+    max_unavailable: int = 1
+    progress_deadline: float | None = None
+    paused: bool = False
+    # StatefulSets only: the update revision differs from the current one.
+    updating: bool = False
+    # The message of a `ReplicaFailure` condition: its pods are being refused.
+    failure: str | None = None
+
+    @property
+    def ref(self) -> Owner:
+        api_version = "v1" if self.kind == "ReplicationController" else "apps/v1"
+        return Owner(self.kind, self.name, self.uid, api_version)
+
+
+class Budget(Struct, frozen=True, kw_only=True):
+    """A PodDisruptionBudget."""
+
+    namespace: str
+    name: str
+    selector: Selector | None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+    # From status; None where there is none or it is of an older generation.
+    allowed: int | None = None
+    healthy: int | None = None
+    desired: int | None = None
+
+
+class Service(Struct, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    selector: Selector | None
+
+
+class Claim(Struct, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    volume: str | None = None  # None: not bound
+    access_modes: tuple[str, ...] = ()
+    terminating: bool = False
+
+
+class Volume(Struct, frozen=True, kw_only=True):
+    name: str
+    # Its node affinity, with any zone and region labels folded in. None: reachable everywhere.
+    node_affinity: tuple[NodeTerm, ...] | None = None
+
+
+class Quota(Struct, frozen=True, kw_only=True):
+    """A ResourceQuota, under its own resource names; CPU is in thousandths."""
+
+    namespace: str
+    name: str
+    hard: Mapping[str, int]
+    used: Mapping[str, int]
+    scoped: bool = False
+
+
+class Namespace(Struct, frozen=True, kw_only=True):
+    name: str
+    labels: Labels
+    terminating: bool = False

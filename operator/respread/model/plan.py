@@ -1,0 +1,111 @@
+"""The plan: the one value that status, Events, `plan` and the operator's actions come from."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct, field
+
+from respread.model.objects import Owner, Pod
+from respread.model.policy import Steering, Strategy
+from respread.model.reasons import Reason
+from respread.model.records import Move
+from respread.model.shape import Shape
+
+# Empty domains beyond this many are only counted: a group must not cost as much as the cluster.
+LISTED_EMPTY_DOMAINS = 32
+
+
+class Blocker(Struct, frozen=True):
+    """The message names objects and a remedy, and does not change as time passes."""
+
+    reason: Reason
+    message: str
+
+
+class Measure(Struct, frozen=True, kw_only=True):
+    """One constraint, now and after the plan. A move in flight counts as done in both."""
+
+    topology_key: str
+    max_skew: int
+    skew: int
+    skew_after: int
+    domains: Mapping[str, int]  # sorted by name
+    domains_after: Mapping[str, int]  # the same keys
+    unlisted_empty: int = 0
+    unavailable: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+
+
+class PlannedMove(Struct, frozen=True, kw_only=True):
+    pod: str
+    source: str
+    target: str
+    placeholder: str | None = None  # holds the room on the target, and must go first
+    # As things stand; None where it was not worked out, as for moves far down the list.
+    strategy: Strategy | None = None
+
+
+class Placeholder(Struct, frozen=True, kw_only=True):
+    """A pause pod that should exist."""
+
+    name: str  # the same for the same slot, so that making it twice is harmless
+    topology_key: str
+    domain: str
+    shape: Shape  # its requests, node selector, node affinity, tolerations, ports, anti-affinity
+    labels: Mapping[str, str]
+    node: str | None = None  # where it already runs
+    exists: bool = False
+
+
+class Binding(Struct, frozen=True, kw_only=True):
+    pod: str
+    node: str
+    why: str
+
+
+class GroupPlan(Struct, frozen=True, kw_only=True):
+    name: str
+    workloads: tuple[Owner, ...] = ()
+    reason: Reason
+    message: str
+    pods: int = 0
+    pending: int = 0
+    measures: tuple[Measure, ...] = ()
+    layout: Mapping[str, int] = field(default_factory=dict)  # pods on each node that has any
+    in_flight: tuple[Move, ...] = ()
+    moves: tuple[PlannedMove, ...] = ()  # to the end, whatever the pacing
+    # By precedence: what holds the moves back, and why skew would remain after them.
+    blockers: tuple[Blocker, ...] = ()
+    advice: tuple[str, ...] = ()  # where the pods' own constraints are the trouble
+    placeholders: tuple[Placeholder, ...] = ()  # any other of this group's is to be deleted
+    expired: tuple[str, ...] = ()  # placeholders that stayed Pending too long
+    bindings: tuple[Binding, ...] = ()
+    # Every deletion cost of ours that should stand, by pod. Any other of ours is to be removed.
+    costs: Mapping[str, int] = field(default_factory=dict)
+    shadowed_by: str | None = None
+    may_move: bool = False  # nothing holds back `moves[0]`
+    may_bind: bool = False
+    may_write: bool = False  # placeholders and costs: enforcing, not shadowed and not paused
+    wake_at: float | None = None  # when time alone would change this plan
+
+
+class PolicyPlan(Struct, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    uid: str = ""
+    generation: int = 1
+    reason: Reason
+    message: str
+    groups: tuple[GroupPlan, ...] = ()  # worst first
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    """A planned move, with all that is needed to start it now."""
+
+    move: PlannedMove
+    pod: Pod
+    workload: Owner
+    strategy: Strategy  # never Auto
+    steering: Steering  # never Auto
+    close: tuple[str, ...] = ()  # for Cordon
+    timeout: float
+    min_ready: float

@@ -1,0 +1,80 @@
+"""What is stored of a group: its moves in flight, and the history that paces it."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from respread.model.objects import Owner
+from respread.model.policy import Steering, Strategy
+
+FORMAT = 1
+
+
+class Step(StrEnum):
+    STARTING = "Starting"  # recorded; the old pod may or may not be released or evicted yet
+    PLACING = "Placing"  # the replacement is known, and is being steered
+    WARMING = "Warming"  # it is bound in the right place, and not yet available
+    RETIRING = "Retiring"  # surge only: the old pod is being evicted
+    UNDOING = "Undoing"
+
+
+class Move(Struct, frozen=True, kw_only=True, rename="camel"):
+    id: str
+    step: Step = Step.STARTING
+    policy: str
+    policy_uid: str = ""
+    policy_generation: int = 1
+    pod: str
+    pod_uid: str
+    source: str
+    target: str
+    strategy: Strategy  # never Auto
+    steering: Steering  # never Auto
+    owner: Owner  # what makes the replacement
+    workload: Owner
+    replicas: int | None = None  # the workload's, when the move began
+    template_hash: str = ""
+    # A sibling created after `newest`, or at that second and not in `newest_uids`, is new.
+    # Both come from the API server's clock.
+    newest: float = 0.0
+    newest_uids: tuple[str, ...] = ()
+    placeholder: str | None = None
+    closed: tuple[str, ...] = ()
+    replacement: str | None = None
+    replacement_uid: str | None = None
+    started: float = 0.0
+    deadline: float = 0.0
+    min_ready: float = 0.0
+
+
+class Hold(Struct, frozen=True, kw_only=True, rename="camel"):
+    """A back-off: `count` failures in a row, the last for `cause`."""
+
+    count: int
+    until: float
+    cause: str
+
+
+class Repair(Struct, frozen=True, kw_only=True, rename="camel"):
+    """How the last move left the group, to notice when something undoes it."""
+
+    at: float
+    revision: str
+    layout: str
+    moves_left: int
+    relapses: int = 0
+
+
+class Record(Struct, frozen=True, kw_only=True, rename="camel"):
+    format: int = FORMAT
+    namespace: str
+    group: str
+    moves: tuple[Move, ...] = ()
+    starts: tuple[float, ...] = ()  # when each move of the last hour began
+    backoff: Hold | None = None
+    prewarm_backoff: Hold | None = None
+    # The API server refused a surge's extra pod: until then, plan as if there were no room.
+    surge_refused: Hold | None = None
+    # The webhook was not reached from this namespace: until then, plan without it.
+    webhook_unreached: Hold | None = None
+    repair: Repair | None = None

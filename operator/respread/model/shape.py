@@ -1,0 +1,89 @@
+"""What a pod asks of a node: the part of its spec that decides where it can run."""
+
+from msgspec import Struct
+
+from respread.model.selector import NodeTerm, Selector
+
+# CPU is in thousandths of a core; all else is in whole units, rounded up as the scheduler does.
+Requests = tuple[tuple[str, int], ...]
+
+
+class Taint(Struct, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class Toleration(Struct, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect and self.effect != taint.effect:
+            return False
+        if self.key and self.key != taint.key:
+            return False
+        if self.operator == "Exists":
+            return True
+        return self.operator in ("", "Equal") and self.value == taint.value
+
+
+class HostPort(Struct, frozen=True):
+    port: int
+    protocol: str = "TCP"
+    ip: str = "0.0.0.0"
+
+
+class PodTerm(Struct, frozen=True):
+    """A pod affinity or anti-affinity term.
+
+    With neither `namespaces` nor `namespace_selector` it means the pod's own namespace. The API
+    server merges the label keys into the selector of a pod, but not into that of a template.
+    """
+
+    topology_key: str
+    selector: Selector | None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Selector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class Spread(Struct, frozen=True):
+    """One of a pod's own `topologySpreadConstraints`."""
+
+    topology_key: str
+    selector: Selector | None
+    max_skew: int = 1
+    hard: bool = True
+    min_domains: int | None = None
+    # From Kubernetes 1.34 these are merged into a pod's selector as well; before, they are not.
+    match_label_keys: tuple[str, ...] = ()
+    honor_affinity: bool = True
+    honor_taints: bool = False
+
+
+class Shape(Struct, frozen=True, cache_hash=True, weakref=True):
+    """Pods of one template share one of these, so it serves as a cache key."""
+
+    requests: Requests = ()  # sorted by name, with init containers, sidecars and overhead
+    limits: Requests = ()  # summed likewise; only quotas and placeholders care
+    node_selector: Selector = Selector()
+    node_affinity: tuple[NodeTerm, ...] | None = None  # any one must match; None: no requirement
+    preferred_nodes: tuple[tuple[int, NodeTerm], ...] = ()  # with their weights
+    tolerations: tuple[Toleration, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    preferred_pods: tuple[tuple[int, PodTerm], ...] = ()  # anti-affinity has a negative weight
+    spreads: tuple[Spread, ...] = ()
+    priority: int = 0
+    priority_class: str = ""
+    scheduler: str = "default-scheduler"
+    grace_seconds: int = 30
+    host_path: bool = False
+    resource_claims: bool = False
+    ephemeral_volumes: bool = False  # generic ephemeral: each new pod gets a new claim
+    inline_disks: bool = False  # attached disks named in the pod itself, such as iSCSI or RBD

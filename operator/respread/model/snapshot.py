@@ -1,0 +1,219 @@
+"""Everything known of the cluster, indexed for planning."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from respread.model.objects import (
+    Budget,
+    Claim,
+    Namespace,
+    Node,
+    Owner,
+    Pod,
+    Quota,
+    Service,
+    Volume,
+    Workload,
+)
+from respread.model.policy import InvalidPolicy, Policy
+from respread.model.records import Record
+from respread.model.selector import Selector
+
+Item = (
+    Node
+    | Pod
+    | Workload
+    | Budget
+    | Service
+    | Claim
+    | Volume
+    | Quota
+    | Namespace
+    | Policy
+    | InvalidPolicy
+    | Record
+)
+T = TypeVar("T")
+K = TypeVar("K")
+
+_NOTHING: Mapping[Any, Any] = {}
+
+
+class Change(NamedTuple):
+    old: Item | None
+    new: Item | None
+
+
+class Shelves(dict[K, dict[str, T]]):
+    """A two-level index that keeps no empty shelf."""
+
+    def on(self, shelf: K) -> Mapping[str, T]:
+        return self.get(shelf, _NOTHING)
+
+    def find(self, shelf: K, key: str) -> T | None:
+        return self.on(shelf).get(key)
+
+    def every(self) -> Iterator[T]:
+        for shelf in self.values():
+            yield from shelf.values()
+
+    def set(self, shelf: K, key: str, item: T | None) -> None:
+        if item is not None:
+            self.setdefault(shelf, {})[key] = item
+        elif shelf in self:
+            self[shelf].pop(key, None)
+            if not self[shelf]:
+                del self[shelf]
+
+
+class Snapshot:
+    """Written only through `put` and `remove`. Planning reads it and changes nothing."""
+
+    def __init__(self, items: Iterable[Item] = ()) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.volumes: dict[str, Volume] = {}
+        self.namespaces: dict[str, Namespace] = {}
+        # By namespace, then by name.
+        self.pods = Shelves[str, Pod]()
+        self.workloads = Shelves[str, Workload]()  # named "Kind/name"
+        self.budgets = Shelves[str, Budget]()
+        self.services = Shelves[str, Service]()
+        self.claims = Shelves[str, Claim]()
+        self.quotas = Shelves[str, Quota]()
+        self.policies = Shelves[str, Policy | InvalidPolicy]()
+        self.records = Shelves[str, Record]()  # named as their group
+
+        # Finished pods are in none of these.
+        self.pods_on = Shelves[str, Pod]()  # node -> uid -> pod
+        self.nominees = Shelves[str, Pod]()  # node -> uid -> pod that is nominated to it
+        self.pods_of = Shelves[tuple[str, str], Pod]()  # (namespace, "Kind/name" or "") -> name
+        self.repelling = Shelves[str, Pod]()  # namespace -> bound pods with hard anti-affinity
+        self.used: dict[str, dict[str, int]] = {}  # node -> requests of its pods, with "pods"
+        self.children = Shelves[tuple[str, str], Workload]()  # keyed as `pods_of`
+        # (namespace, key, value) -> owners with such a pod -> how many. Counting owners, not
+        # pods, keeps it small.
+        self._labelled: dict[tuple[str, str, str], dict[str, int]] = {}
+        # Rises whenever a node is added, changed or removed: a key for caches.
+        self.node_version = 0
+        for item in items:
+            self.put(item)
+
+    def put(self, item: Item) -> Change | None:
+        """Returns None when nothing that matters has changed."""
+        old = self.current(item)
+        if old == item:
+            return None
+        self._store(item, old, item)
+        return Change(old, item)
+
+    def remove(self, item: Item) -> Change | None:
+        """Removes whatever is held under the item's name."""
+        old = self.current(item)
+        if old is None:
+            return None
+        self._store(item, old, None)
+        return Change(old, None)
+
+    def current(self, item: Item) -> Item | None:
+        """What is held under the item's name."""
+        found: Item | None
+        if isinstance(item, Node | Volume | Namespace):
+            found = self._flat(item).get(item.name)
+        else:
+            found = self._shelves(item).find(item.namespace, _name(item))
+        return found
+
+    def workload(self, namespace: str, ref: Owner) -> Workload | None:
+        """The workload that `ref` names, unless it is another of the same name."""
+        found = self.workloads.find(namespace, str(ref))
+        if found is None or (found.uid and ref.uid and found.uid != ref.uid):
+            return None
+        return found
+
+    def select(self, namespace: str, selector: Selector) -> list[Pod]:
+        """The pods that match and have not finished."""
+        fewest: dict[str, int] | None = None
+        for requirement in selector.requirements:
+            if requirement.operator == "In":
+                owners: dict[str, int] = {}
+                for value in requirement.values:
+                    owners |= self._labelled.get((namespace, requirement.key, value), _NOTHING)
+                if fewest is None or len(owners) < len(fewest):
+                    fewest = owners
+        if fewest is None:
+            pods = [pod for pod in self.pods.on(namespace).values() if not pod.finished]
+        else:
+            pods = [pod for o in fewest for pod in self.pods_of.on((namespace, o)).values()]
+        return [pod for pod in pods if selector.matches(pod.labels)]
+
+    def _flat(self, item: Node | Volume | Namespace) -> dict[str, Any]:
+        if isinstance(item, Node):
+            return self.nodes
+        return self.volumes if isinstance(item, Volume) else self.namespaces
+
+    def _shelves(self, item: Item) -> Shelves[str, Any]:
+        shelves: Shelves[str, Any] = getattr(self, _SHELVES[type(item)])
+        return shelves
+
+    def _store(self, like: Item, old: Any, new: Any) -> None:
+        if isinstance(like, Node | Volume | Namespace):
+            if new is None:
+                del self._flat(like)[like.name]
+            else:
+                self._flat(like)[like.name] = new
+            self.node_version += isinstance(like, Node)
+            return
+        self._shelves(like).set(like.namespace, _name(like), new)
+        for item, sign in ((old, -1), (new, 1)):
+            if isinstance(item, Pod) and not item.finished:
+                self._index_pod(item, sign)
+            elif isinstance(item, Workload) and item.owner:
+                parent = (item.namespace, str(item.owner))
+                self.children.set(parent, _name(item), item if sign > 0 else None)
+
+    def _index_pod(self, pod: Pod, sign: int) -> None:
+        entry = pod if sign > 0 else None
+        owner = str(pod.owner or "")
+        self.pods_of.set((pod.namespace, owner), pod.name, entry)
+        for key, value in pod.labels.items():
+            _tally(self._labelled, (pod.namespace, key, value), ((owner, 1),), sign)
+        if pod.node:
+            self.pods_on.set(pod.node, pod.uid, entry)
+            requests = pod.held_requests or pod.shape.requests
+            _tally(self.used, pod.node, (*requests, ("pods", 1)), sign)
+            if pod.shape.anti_affinity:
+                self.repelling.set(pod.namespace, pod.name, entry)
+        elif pod.nominated:
+            self.nominees.set(pod.nominated, pod.uid, entry)
+
+
+_SHELVES: dict[type, str] = {
+    Pod: "pods",
+    Workload: "workloads",
+    Budget: "budgets",
+    Service: "services",
+    Claim: "claims",
+    Quota: "quotas",
+    Policy: "policies",
+    InvalidPolicy: "policies",
+    Record: "records",
+}
+
+
+def _name(item: Item) -> str:
+    if isinstance(item, Workload):
+        return f"{item.kind}/{item.name}"
+    return item.group if isinstance(item, Record) else item.name
+
+
+def _tally(
+    totals: dict[K, dict[str, int]], key: K, amounts: Iterable[tuple[str, int]], sign: int
+) -> None:
+    row = totals.setdefault(key, {})
+    for name, amount in amounts:
+        if total := row.get(name, 0) + sign * amount:
+            row[name] = total
+        else:
+            row.pop(name, None)
+    if not row:
+        del totals[key]
