@@ -1,5 +1,7 @@
 """The names that respread reads on objects, and every mark that it leaves on them."""
 
+import hashlib
+
 GROUP = "respread.io"
 VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
@@ -36,3 +38,8 @@ RECORD_MOVING = "respread.io/moving"
 
 PLACEHOLDER_PRIORITY_CLASS = "respread-placeholder"
 PLACEHOLDER_PRIORITY = -10
+
+
+def group_digest(group: str) -> str:
+    """A group's name in a form that fits a label value or an object's name."""
+    return hashlib.sha256(group.encode()).hexdigest()[:12]
