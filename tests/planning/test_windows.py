@@ -1,0 +1,116 @@
+import random
+from datetime import datetime
+
+import pytest
+
+from respread.model.policy import Window
+from respread.planning.windows import check_window, window_state
+
+BERLIN = "Europe/Berlin"  # 02:00-03:00 is skipped on 2026-03-29, and repeated on 2026-10-25
+
+
+def at(text):
+    return datetime.fromisoformat(text).timestamp()
+
+
+def test_no_windows_means_always():
+    assert window_state((), 0.0) == (True, None)
+
+
+@pytest.mark.parametrize(
+    ("now", "is_open", "change"),
+    [
+        ("2026-01-05T21:59:59.9Z", False, "2026-01-05T22:00Z"),
+        ("2026-01-05T22:00Z", True, "2026-01-06T04:00Z"),
+        ("2026-01-06T03:59:59.9Z", True, "2026-01-06T04:00Z"),
+        ("2026-01-06T04:00Z", False, "2026-01-06T22:00Z"),
+        ("2026-01-10T03:00Z", True, "2026-01-10T04:00Z"),
+        ("2026-01-10T23:00Z", False, "2026-01-12T22:00Z"),
+    ],
+)
+def test_weeknights(now, is_open, change):
+    assert window_state([Window("0 22 * * 1-5", "6h")], at(now)) == (is_open, at(change))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "duration", "now", "is_open", "change"),
+    [
+        # A start in the skipped hour comes when the clocks jump.
+        ("30 2 * * *", "1h", "2026-03-29T01:59+01:00", False, "2026-03-29T03:00+02:00"),
+        ("30 2 * * *", "1h", "2026-03-29T03:00+02:00", True, "2026-03-29T04:00+02:00"),
+        ("30 2 * * *", "1h", "2026-03-29T03:59+02:00", True, "2026-03-29T04:00+02:00"),
+        # A start in the repeated hour comes once.
+        ("30 2 * * *", "20m", "2026-10-25T02:35+02:00", True, "2026-10-25T02:50+02:00"),
+        ("30 2 * * *", "20m", "2026-10-25T02:10+01:00", False, "2026-10-26T02:30+01:00"),
+        ("30 2 * * *", "20m", "2026-10-25T02:35+01:00", False, "2026-10-26T02:30+01:00"),
+        ("30 2 * * *", "1h", "2026-10-25T02:10+01:00", True, "2026-10-25T02:30+01:00"),
+        # An hourly one comes every real hour.
+        ("0 * * * *", "10m", "2026-10-25T02:30+02:00", False, "2026-10-25T02:00+01:00"),
+        # A duration is elapsed time.
+        ("0 22 * * *", "6h", "2026-03-28T23:00+01:00", True, "2026-03-29T05:00+02:00"),
+        ("0 22 * * *", "6h", "2026-10-24T23:00+02:00", True, "2026-10-25T03:00+01:00"),
+    ],
+)
+def test_daylight_saving(schedule, duration, now, is_open, change):
+    assert window_state([Window(schedule, duration, BERLIN)], at(now)) == (is_open, at(change))
+
+
+def test_windows_that_overlap_or_touch_merge():
+    windows = [Window("0 4 * * *", "1h"), Window("0 1 * * *", "2h"), Window("0 2 * * *", "2h")]
+    assert window_state(windows, at("2026-01-05T01:30Z")) == (True, at("2026-01-05T05:00Z"))
+
+
+def test_a_window_that_never_closes_gives_a_time_to_ask_again():
+    for duration in ("1m", "8784h"):
+        is_open, change = window_state([Window("* * * * *", duration, BERLIN)], 1.8e9)
+        assert is_open
+        assert change > 1.8e9 + 1800
+
+
+def test_it_agrees_with_a_walk_through_every_minute():
+    rng = random.Random(1)
+    midnight = int(at("2026-01-05T00:00Z"))
+    for _ in range(60):
+        windows, covered = [], set()
+        for _ in range(rng.randint(1, 3)):
+            minutes, hours = rng.sample(range(60), 3), rng.sample(range(24), 2)
+            length = rng.choice([1, 7, 45, 150])
+            schedule = f"{','.join(map(str, minutes))} {','.join(map(str, hours))} * * *"
+            windows.append(Window(schedule, f"{length}m"))
+            starts = [60 * hour + minute for hour in hours for minute in minutes]
+            covered |= {(start + n) % 1440 for start in starts for n in range(length)}
+        for now in rng.sample(range(1440), 5):
+            is_open = now in covered
+            change = next(m for m in range(now, 2880) if (m % 1440 in covered) != is_open)
+            state = window_state(windows, midnight + 60 * now + rng.uniform(0, 59))
+            assert state == (is_open, midnight + 60 * change)
+
+
+@pytest.mark.parametrize(
+    ("window", "words"),
+    [
+        (Window("0 0 22 * * *", "1h"), "five fields"),
+        (Window("@daily", "1h"), "five fields"),
+        (Window("61 * * * *", "1h"), "bad minute"),
+        (Window("0 0 30 2 *", "1h"), "bad day-of-month"),
+        (Window("0 0 * * 1L/2", "1h"), "bad day-of-week"),
+        (Window("0 0 */20 * 1#2", "1h"), "never comes"),
+        (Window("1," * 200 + "1 * * * *", "1h"), "longer than"),
+        (Window("0 0 * * *", "0s"), "duration"),
+        (Window("0 0 * * *", "1d"), "duration"),
+        (Window("0 0 * * *", "99999999999h"), "duration"),
+        (Window("0 0 * * *", "1h", "Mars/Olympus"), "timeZone"),
+        (Window("0 0 * * *", "1h", "Europe"), "timeZone"),
+        (Window("0 0 * * *", "1h", "../UTC"), "timeZone"),
+        (Window("0 0 * * *", "1h", ""), "timeZone"),
+    ],
+)
+def test_a_bad_window_is_refused_with_the_cause(window, words):
+    with pytest.raises(ValueError, match=words):
+        check_window(window)
+
+
+def test_a_rare_day_is_found():
+    leap_day = Window("0 0 29 2 *", "1h")
+    check_window(leap_day)
+    assert window_state([leap_day], at("2026-01-01T00:00Z")) == (False, at("2028-02-29T00:00Z"))
