@@ -1,0 +1,195 @@
+"""One test's view of the sandbox: an empty cluster and a namespace of its own."""
+
+import itertools
+from collections import Counter
+from contextlib import ExitStack
+
+from respread.sandbox import placing
+from respread.sandbox.audit import SYSTEM_NAMESPACE
+from respread.sandbox.kubelets import READY_AFTER
+from respread.sandbox.nodes import node
+from respread.sandbox.objects import ZONE, condition, is_counted, is_ready, is_terminating, node_of
+from respread.sandbox.recorder import Recorder
+from respread.sandbox.waiting import wait_for
+
+OUR_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/respread"
+
+_serial = itertools.count(1)
+
+
+def name_of(item):
+    """The name of an object; a name is returned as it is."""
+    return item if isinstance(item, str) else item["metadata"]["name"]
+
+
+class Cluster:
+    """Methods work in `namespace`; `within` gives the same view of another one."""
+
+    def __init__(self, sandbox, namespace=None):
+        self.sandbox = sandbox
+        self.api = sandbox.api
+        self.nodes = sandbox.nodes
+        self.audit = sandbox.audit
+        self.kubeconfig = sandbox.kubeconfig
+        self.cleanup = ExitStack()
+        self.namespace = namespace or self.add_namespace()
+
+    def add_namespace(self, name=None, labels=None):
+        """Return the new namespace's name. Reusing an earlier test's name costs some seconds."""
+        name = name or f"test-{next(_serial)}"
+        old = self.api.find("namespaces", name)
+        if old and is_terminating(old):
+            wait_for(lambda: not self.api.find("namespaces", name), f"the old {name} to go")
+        self.sandbox.add_namespace(name, labels)
+        return name
+
+    def within(self, namespace):
+        view = Cluster(self.sandbox, namespace)
+        view.cleanup = self.cleanup
+        return view
+
+    # Nodes. `self.nodes` has set_ready, cordon, taint, untaint and remove.
+
+    def add_node(self, name, zone=None, **options):
+        self.nodes.add([node(name, zone, **options)])
+
+    def add_zones(self, zones="abc", nodes=1, **options):
+        """Add nodes a1, a2, ... b1, ...; `zones` may map each zone to its number of nodes."""
+        counts = zones if isinstance(zones, dict) else dict.fromkeys(zones, nodes)
+        made = [
+            node(f"{zone}{number + 1}", zone, **options)
+            for zone, count in counts.items()
+            for number in range(count)
+        ]
+        self.nodes.add(made)
+        return [name_of(each) for each in made]
+
+    # Objects
+
+    def kubectl(self, *args, input=None, check=True):
+        return self.sandbox.kubectl("-n", self.namespace, *args, input=input, check=check)
+
+    def apply(self, *manifests):
+        """Apply each, and return the last as stored."""
+        return [self.api.apply(manifest, self.namespace) for manifest in manifests][-1]
+
+    def get(self, resource, name):
+        return self.api.get(resource, name_of(name), self.namespace)
+
+    def find(self, resource, name):
+        return self.api.find(resource, name_of(name), self.namespace)
+
+    def list(self, resource, **selectors):
+        return self.api.list(resource, self.namespace, **selectors)
+
+    def patch(self, resource, name, patch, **options):
+        return self.api.patch(resource, name_of(name), patch, self.namespace, **options)
+
+    def delete(self, resource, name, **options):
+        self.api.delete(resource, name_of(name), self.namespace, **options)
+
+    def events(self, reason=None):
+        return self.list("events", fields=f"reason={reason}" if reason else "")
+
+    # Workloads
+
+    def place(self, workload, layout, wait=True):
+        return placing.place(self.sandbox, workload, layout, self.namespace, wait=wait)
+
+    def scale(self, name, replicas, kind="Deployment"):
+        self.patch(kind, name, {"spec": {"replicas": replicas}})
+
+    def wait_available(self, name="web", kind="Deployment", timeout=90):
+        return placing.wait_available(self.api, kind, name_of(name), self.namespace, timeout)
+
+    def pods(self, app=None, terminating=False):
+        pods = self.list("pods", labels=f"app={app}" if app else "")
+        return [pod for pod in pods if terminating or not is_terminating(pod)]
+
+    def pending(self, app=None):
+        return [pod for pod in self.pods(app) if not node_of(pod)]
+
+    def spread(self, app="web", key=ZONE):
+        """Pods per domain as the scheduler counts them, with 0 for a domain that has only nodes."""
+        domain_of = {name_of(n): n["metadata"]["labels"].get(key) for n in self.api.list("nodes")}
+        counts = Counter(domain_of.get(node_of(pod)) for pod in self.pods(app) if is_counted(pod))
+        return {domain: counts[domain] for domain in sorted(set(domain_of.values()) - {None})}
+
+    def wait_spread(self, app, expected, key=ZONE, timeout=60):
+        """`expected` is what `spread` returns, or just its counts in any order."""
+
+        def reached():
+            counts = self.spread(app, key)
+            if isinstance(expected, dict):
+                return counts == expected
+            return sorted(counts.values()) == sorted(expected)
+
+        wait_for(reached, f"{app} at {expected}", timeout, describe=lambda: self.spread(app, key))
+
+    def record(self, app="web"):
+        """Start a `Recorder` of the app's pods, which runs until the test ends."""
+        recorder = Recorder(self.api, self.namespace, f"app={app}").start()
+        self.cleanup.callback(recorder.stop, catch_up=False)
+        return recorder
+
+    # Kubelets
+
+    def hold_readiness(self):
+        self.sandbox.kubelets.hold_readiness(self.namespace)
+
+    def release_readiness(self):
+        self.sandbox.kubelets.release_readiness(self.namespace)
+
+    def hold_termination(self):
+        self.sandbox.kubelets.hold_termination(self.namespace)
+
+    def release_termination(self):
+        self.sandbox.kubelets.release_termination(self.namespace)
+
+    def set_pod_ready(self, pod, ready):
+        """Fail or pass one bound pod's readiness probe."""
+        annotations = {READY_AFTER: "0" if ready else "never"}
+        self.patch("pods", pod, {"metadata": {"annotations": annotations}})
+        wait_for(lambda: is_ready(self.get("pods", pod)) == ready, f"{name_of(pod)} Ready={ready}")
+
+    # Policies
+
+    def status(self, policy="web"):
+        return self.get("spreadpolicies", policy).get("status", {})
+
+    def wait_reason(self, policy, reason, timeout=60, type="Balanced"):
+        """Wait for a reason, or one of several, on the current spec, and return the condition."""
+        reasons = [reason] if isinstance(reason, str) else reason
+
+        def reached():
+            stored = self.get("spreadpolicies", policy)
+            observed = stored.get("status", {}).get("observedGeneration")
+            found = condition(stored, type)
+            current = observed == stored["metadata"]["generation"]
+            return found if current and found.get("reason") in reasons else None
+
+        what = f"{type} of policy {name_of(policy)} to be {' or '.join(reasons)}"
+        return wait_for(reached, what, timeout, describe=lambda: self.status(policy))
+
+    def leftovers(self):
+        """Every mark of the operator's in the whole cluster, one line each."""
+        found = []
+        for pod in self.api.list("pods"):
+            metadata = pod["metadata"]
+            gates = [gate["name"] for gate in pod["spec"].get("schedulingGates", [])]
+            marks = [
+                ("label", "respread.io/released", metadata.get("labels", {})),
+                ("label", "respread.io/placeholder-for", metadata.get("labels", {})),
+                ("gate", "respread.io/steering", gates),
+                ("annotation", "respread.io/deletion-cost", metadata.get("annotations", {})),
+            ]
+            where = f"pod {metadata['namespace']}/{metadata['name']}"
+            found += [f"{where}: {kind} {mark}" for kind, mark, held in marks if mark in held]
+        for each in self.api.list("nodes"):
+            if any(taint["key"] == OUR_TAINT for taint in each["spec"].get("taints", [])):
+                found.append(f"node {name_of(each)}: taint {OUR_TAINT}")
+        records = self.api.list("configmaps", SYSTEM_NAMESPACE, labels="respread.io/moving=true")
+        return found + [f"record {name_of(record)}: moving" for record in records]
+
+    def wait_no_leftovers(self, timeout=60):
+        wait_for(lambda: not self.leftovers(), "no leftovers", timeout, describe=self.leftovers)

@@ -1,0 +1,94 @@
+"""Emptying a sandbox between tests, much faster than the namespace controller would."""
+
+from respread.sandbox.api import tolerating
+from respread.sandbox.audit import SYSTEM_NAMESPACE
+from respread.sandbox.objects import is_terminating
+from respread.sandbox.waiting import wait_for
+
+_KEPT_NAMESPACES = {"default", "kube-node-lease", "kube-public", "kube-system", SYSTEM_NAMESPACE}
+_POLICIES = "/apis/respread.io/v1alpha1/spreadpolicies"
+# Owners come before what they own, so that nothing is made again.
+_NAMESPACED = [
+    "cronjobs",
+    "jobs",
+    "deployments",
+    "statefulsets",
+    "daemonsets",
+    "replicasets",
+    "replicationcontrollers",
+    "poddisruptionbudgets",
+    "pods",
+    "persistentvolumeclaims",
+]
+_ADMISSION = [
+    "mutatingwebhookconfigurations",
+    "validatingwebhookconfigurations",
+    "validatingadmissionpolicybindings",
+    "validatingadmissionpolicies",
+]
+_CLUSTER_SCOPED = ["persistentvolumes", "storageclasses", "priorityclasses", "runtimeclasses"]
+
+
+def revive(sandbox):
+    """Undo whatever a test did to the control plane's processes."""
+    sandbox.api_server.thaw()
+    if not sandbox.api_server.running:
+        sandbox.start_api_server()
+    for process in (sandbox.scheduler, sandbox.controller_manager):
+        process.thaw()
+        if not process.running:
+            process.start()
+
+
+def reset(sandbox):
+    """Remove all that tests make. The operator's install stays."""
+    api = sandbox.api
+    for resource in _ADMISSION:
+        _delete_unless_installed(api, resource)
+    for namespace in api.list("namespaces"):
+        if namespace["metadata"]["name"] not in _KEPT_NAMESPACES and not is_terminating(namespace):
+            api.delete("namespaces", namespace["metadata"]["name"])
+    with tolerating(404):
+        _delete_all(api, "spreadpolicies", api.request("GET", _POLICIES)["items"])
+    wait_for(
+        lambda: not _sweep(api), "the last test's workloads to go", describe=lambda: _sweep(api)
+    )
+    api.delete_all("nodes")
+    for resource in _CLUSTER_SCOPED:
+        _delete_unless_installed(api, resource)
+    sandbox.kubelets.release_all()
+
+
+def _sweep(api):
+    found = []
+    for resource in _NAMESPACED:
+        items = api.list(resource)
+        if resource != "pods":
+            items = [item for item in items if item["metadata"]["namespace"] != SYSTEM_NAMESPACE]
+        _delete_all(api, resource, items)
+        found += [f"{resource}/{item['metadata']['name']}" for item in items]
+    return found
+
+
+def _delete_all(api, resource, items):
+    for namespace in {item["metadata"]["namespace"] for item in items}:
+        # Jobs and ReplicationControllers would otherwise orphan their pods, behind a finalizer.
+        options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+        api.request("DELETE", api.path(resource, namespace=namespace), options)
+    for item in items:
+        _drop_finalizers(api, resource, item)
+
+
+def _delete_unless_installed(api, resource):
+    for item in api.list(resource):
+        if not item["metadata"]["name"].startswith(("system-", "respread")):
+            api.delete(resource, item["metadata"]["name"])
+            _drop_finalizers(api, resource, item)
+
+
+def _drop_finalizers(api, resource, item):
+    metadata = item["metadata"]
+    if metadata.get("finalizers"):
+        with tolerating(404):
+            patch = {"metadata": {"finalizers": None}}
+            api.patch(resource, metadata["name"], patch, metadata.get("namespace"))
