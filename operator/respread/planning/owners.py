@@ -1,0 +1,47 @@
+"""From a pod to the workload that it belongs to."""
+
+from respread.model import marks
+from respread.model.objects import Owner, Pod
+from respread.model.selector import Labels
+from respread.model.snapshot import Snapshot
+
+# Controllers that are known to replace a pod that goes.
+REPLACING_KINDS = frozenset(
+    {
+        ("apps/v1", "Deployment"),
+        ("apps/v1", "ReplicaSet"),
+        ("apps/v1", "StatefulSet"),
+        ("v1", "ReplicationController"),
+    }
+)
+_ROLLOUT_HASH = "rollouts-pod-template-hash"
+
+
+def top_owner(snapshot: Snapshot, pod: Pod) -> Owner | None:
+    """The pod's controller, or for a ReplicaSet's pod that ReplicaSet's controller.
+
+    It stops there: a Deployment that an operator owns is still a Deployment.
+    """
+    owner = pod.owner
+    if owner is None or owner.kind != "ReplicaSet":
+        return owner
+    if replica_set := snapshot.workloads.find(pod.namespace, str(owner)):
+        return replica_set.owner or owner
+    # Saved files often hold pods alone. A ReplicaSet is named for its parent and its hash.
+    for label, kind, api_version in (
+        (_ROLLOUT_HASH, "Rollout", "argoproj.io/v1alpha1"),
+        (marks.TEMPLATE_HASH, "Deployment", "apps/v1"),
+    ):
+        suffix = f"-{pod.labels.get(label, '')}"
+        if label in pod.labels and owner.name.endswith(suffix):
+            return Owner(kind, owner.name.removesuffix(suffix), "", api_version)
+    return owner
+
+
+def own_labels(pod: Pod) -> Labels:
+    """The pod's labels as they were before any surge released it."""
+    template_hash = pod.labels.get(marks.RELEASED)
+    if template_hash is None:
+        return pod.labels
+    labels = {key: value for key, value in pod.labels.items() if key != marks.RELEASED}
+    return labels | {marks.TEMPLATE_HASH: template_hash}
