@@ -1,0 +1,161 @@
+"""Pods."""
+
+import re
+
+from msgspec import field
+
+from respread.kube.decode.resources import ContainerStatus
+from respread.kube.decode.shapes import PodSpec, shape_of
+from respread.kube.decode.wire import (
+    MAX_INT32,
+    MAX_INT64,
+    Condition,
+    Metadata,
+    Object,
+    Wire,
+    moment,
+    shared,
+    shared_labels,
+)
+from respread.model import marks, units
+from respread.model.objects import Pod
+from respread.model.shape import Requests, Shape
+
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+DO_NOT_EVICT = "karpenter.sh/do-not-evict"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
+
+_COST = re.compile(r"-?[0-9]{1,10}")
+_LONGEST_DURATION = MAX_INT64 / 1e9  # Go counts nanoseconds
+
+
+class Annotations(Wire):
+    protect: str | None = field(default=None, name=marks.PROTECT)
+    do_not_disrupt: str = field(default="", name=DO_NOT_DISRUPT)
+    do_not_evict: str = field(default="", name=DO_NOT_EVICT)
+    safe_to_evict: str = field(default="", name=SAFE_TO_EVICT)
+    prefer_no_eviction: str | None = field(default=None, name=PREFER_NO_EVICTION)
+    cost: str | None = field(default=None, name=marks.DELETION_COST)
+    our_cost: str | None = field(default=None, name=marks.OUR_COST)
+    mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
+
+
+class PodMetadata(Metadata):
+    annotations: Annotations = field(default_factory=Annotations)
+
+
+class PodStatus(Wire):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    nominated_node_name: str = ""
+    start_time: str | None = None
+    resize: str = ""  # a condition from Kubernetes 1.33
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class WirePod(Object):
+    metadata: PodMetadata
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+
+def pod(wire: WirePod) -> Pod:
+    meta, spec, status = wire.metadata, wire.spec, wire.status
+    notes, created, shape = meta.annotations, meta.created, shape_of(spec)
+    ready_since = unschedulable_since = None
+    for condition in status.conditions:
+        if condition.type == "Ready" and condition.status == "True":
+            ready_since = condition.since(created)
+        elif not spec.node_name and _refused(condition):
+            unschedulable_since = condition.since(created)
+    protected_by, protected_until = _protection(wire)
+    return Pod(
+        namespace=shared(meta.namespace),
+        name=meta.name,
+        # Pods are indexed by uid, and those of hand-written files have none.
+        uid=meta.uid or f"{meta.namespace}/{meta.name}",
+        labels=shared_labels(meta.labels),
+        shape=shape,
+        owner=meta.controller,
+        node=shared(spec.node_name) or None,
+        nominated=None if spec.node_name else status.nominated_node_name or None,
+        created=created,
+        ready_since=ready_since,
+        unschedulable_since=unschedulable_since,
+        terminating=meta.terminating,
+        finished=status.phase in ("Succeeded", "Failed"),
+        gates=tuple([gate.name for gate in spec.scheduling_gates]),
+        claims=_claims(wire),
+        held_requests=_held(wire, shape),
+        mirror=notes.mirror is not None,
+        protected_by=protected_by,
+        protected_until=protected_until,
+        deletion_cost=None if notes.cost is None else _cost(notes.cost),
+        cost_is_ours=notes.cost is not None and notes.cost == notes.our_cost,
+        cost_marked=notes.our_cost is not None,
+    )
+
+
+def _refused(condition: Condition) -> bool:
+    found = (condition.type, condition.status, condition.reason)
+    return found == ("PodScheduled", "False", "Unschedulable")
+
+
+def _claims(wire: WirePod) -> tuple[str, ...]:
+    claims = []
+    for volume in wire.spec.volumes:
+        if volume.persistent_volume_claim is not None:
+            claims.append(volume.persistent_volume_claim.claim_name)
+        elif volume.ephemeral is not None:
+            claims.append(f"{wire.metadata.name}-{volume.name}")
+    return tuple(claims)
+
+
+def _held(wire: WirePod, shape: Shape) -> Requests | None:
+    status = wire.status
+    containers = status.container_statuses + status.init_container_statuses
+    if not containers or not wire.spec.resizing(containers):
+        return None
+    infeasible = status.resize == "Infeasible" or any(
+        condition.type == "PodResizePending" and condition.reason == "Infeasible"
+        for condition in status.conditions
+    )
+    held = wire.spec.held(containers, infeasible=infeasible)
+    return None if held == shape.requests else held
+
+
+def _cost(text: str) -> int:
+    """The ReplicaSet controller counts a cost that it cannot read as 0."""
+    cost = int(text) if _COST.fullmatch(text) else 0
+    return cost if -MAX_INT32 - 1 <= cost <= MAX_INT32 else 0
+
+
+def _protection(wire: WirePod) -> tuple[str | None, float | None]:
+    """The mark that forbids a move, and until when. Others' marks are read as their tools do."""
+    notes = wire.metadata.annotations
+    for value in (notes.protect, wire.metadata.labels.get(marks.PROTECT)):
+        # Whoever wrote "yes" or "True" did not mean that the pod may go.
+        if value is not None and value.strip().lower() not in ("false", "no", "off", "0"):
+            return marks.PROTECT, None
+    if notes.do_not_evict == "true":
+        return DO_NOT_EVICT, None
+    if notes.safe_to_evict == "false":
+        return SAFE_TO_EVICT, None
+    if notes.prefer_no_eviction is not None:
+        return PREFER_NO_EVICTION, None
+    if notes.do_not_disrupt == "true":
+        return DO_NOT_DISRUPT, None
+    if notes.do_not_disrupt and (duration := _duration(notes.do_not_disrupt)):
+        started = moment(wire.status.start_time, "status.startTime")
+        ends = started and duration < _LONGEST_DURATION
+        return DO_NOT_DISRUPT, started + duration if ends else None
+    return None, None
+
+
+def _duration(text: str) -> float:
+    try:
+        return units.seconds(text.removeprefix("+"))
+    except ValueError:
+        return 0.0

@@ -1,0 +1,228 @@
+"""A pod's spec, as the `Shape` that all pods of one template share."""
+
+from collections.abc import Iterator
+from hashlib import blake2b
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec import field
+
+from respread.kube.decode.resources import Demand
+from respread.kube.decode.wire import (
+    LabelSelector,
+    NodeSelector,
+    NodeSelectorTerm,
+    Wire,
+    selector,
+    shared,
+)
+from respread.model.selector import Selector
+from respread.model.shape import HostPort, PodTerm, Shape, Spread, Toleration
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+# A template names only its class. These two have the same value in every cluster.
+_BUILT_IN_PRIORITIES = {
+    "system-cluster-critical": 2_000_000_000,
+    "system-node-critical": 2_000_001_000,
+}
+
+
+class Present(Wire):
+    """A field whose presence is all that matters."""
+
+
+class Named(Wire):
+    name: str = ""
+
+
+class ClaimSource(Wire):
+    claim_name: str
+
+
+class PodVolume(Wire):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Present | None = None
+    host_path: Present | None = None
+    aws_elastic_block_store: Present | None = None
+    azure_disk: Present | None = None
+    cinder: Present | None = None
+    fc: Present | None = None
+    gce_persistent_disk: Present | None = None
+    iscsi: Present | None = None
+    portworx_volume: Present | None = None
+    rbd: Present | None = None
+    vsphere_volume: Present | None = None
+
+    @property
+    def disk(self) -> bool:
+        return bool(
+            self.aws_elastic_block_store
+            or self.azure_disk
+            or self.cinder
+            or self.fc
+            or self.gce_persistent_disk
+            or self.iscsi
+            or self.portworx_volume
+            or self.rbd
+            or self.vsphere_volume
+        )
+
+
+class PodToleration(Wire):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodePreference(Wire):
+    weight: int = 0
+    preference: NodeSelectorTerm = field(default_factory=NodeSelectorTerm)
+
+
+class NodeAffinity(Wire):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    preferred: tuple[NodePreference, ...] = field(default=(), name=_PREFERRED)
+
+
+class AffinityTerm(Wire):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+    def compiled(self) -> PodTerm:
+        return PodTerm(
+            shared(self.topology_key),
+            selector(self.label_selector),
+            self.namespaces,
+            selector(self.namespace_selector),
+            self.match_label_keys,
+            self.mismatch_label_keys,
+        )
+
+
+class PodPreference(Wire):
+    weight: int = 0
+    pod_affinity_term: AffinityTerm = field(default_factory=AffinityTerm)
+
+
+class PodAffinity(Wire):
+    required: tuple[AffinityTerm, ...] = field(default=(), name=_REQUIRED)
+    preferred: tuple[PodPreference, ...] = field(default=(), name=_PREFERRED)
+
+
+class Affinity(Wire):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(Wire):
+    topology_key: str
+    max_skew: int = 1
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    min_domains: int | None = None
+    match_label_keys: tuple[str, ...] = ()
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+    def compiled(self) -> Spread:
+        return Spread(
+            shared(self.topology_key),
+            selector(self.label_selector),
+            max_skew=self.max_skew,
+            hard=self.when_unsatisfiable != "ScheduleAnyway",
+            min_domains=self.min_domains,
+            match_label_keys=self.match_label_keys,
+            honor_affinity=self.node_affinity_policy != "Ignore",
+            honor_taints=self.node_taints_policy == "Honor",
+        )
+
+
+class PodSpec(Demand):
+    node_name: str = ""
+    scheduling_gates: tuple[Named, ...] = ()
+    volumes: tuple[PodVolume, ...] = ()
+    node_selector: dict[str, str] = field(default_factory=dict)
+    affinity: Affinity | None = None
+    tolerations: tuple[PodToleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    host_network: bool = False
+    priority: int | None = None
+    priority_class_name: str = ""
+    scheduler_name: str = ""
+    termination_grace_period_seconds: int = 30
+    resource_claims: tuple[Present, ...] = ()
+
+
+# An entry lasts as long as some pod or template has that shape.
+_shapes: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+_encode = msgspec.json.Encoder().encode
+
+
+def shape_of(spec: PodSpec) -> Shape:
+    host_path = ephemeral = disks = False
+    for volume in spec.volumes:
+        host_path = host_path or volume.host_path is not None
+        ephemeral = ephemeral or volume.ephemeral is not None
+        disks = disks or volume.disk
+    # These three differ between siblings: every pod's token volume has a name of its own.
+    common = msgspec.structs.replace(spec, node_name="", scheduling_gates=(), volumes=())
+    key = blake2b(_encode((common, host_path, ephemeral, disks)), digest_size=16).digest()
+    shape = _shapes.get(key)
+    if shape is None:
+        shape = _shapes[key] = _build(spec, host_path, ephemeral, disks)
+    return shape
+
+
+def _build(spec: PodSpec, host_path: bool, ephemeral: bool, disks: bool) -> Shape:
+    affinity = spec.affinity or Affinity()
+    nodes = affinity.node_affinity or NodeAffinity()
+    toward = affinity.pod_affinity or PodAffinity()
+    away = affinity.pod_anti_affinity or PodAffinity()
+    tolerations = (
+        Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.tolerations
+    )
+    priority = spec.priority
+    if priority is None:
+        priority = _BUILT_IN_PRIORITIES.get(spec.priority_class_name, 0)
+    return Shape(
+        requests=spec.requests(),
+        limits=spec.limits(),
+        node_selector=shared(Selector.of(spec.node_selector)),
+        node_affinity=nodes.required.compiled() if nodes.required else None,
+        preferred_nodes=tuple((p.weight, p.preference.compiled()) for p in nodes.preferred),
+        tolerations=shared(tuple(tolerations)),
+        host_ports=shared(tuple(dict.fromkeys(_host_ports(spec)))),
+        affinity=tuple(term.compiled() for term in toward.required),
+        anti_affinity=tuple(term.compiled() for term in away.required),
+        preferred_pods=(
+            *((p.weight, p.pod_affinity_term.compiled()) for p in toward.preferred),
+            *((-p.weight, p.pod_affinity_term.compiled()) for p in away.preferred),
+        ),
+        spreads=shared(tuple(spread.compiled() for spread in spec.topology_spread_constraints)),
+        priority=priority,
+        priority_class=shared(spec.priority_class_name),
+        scheduler=shared(spec.scheduler_name or "default-scheduler"),
+        grace_seconds=spec.termination_grace_period_seconds,
+        host_path=host_path,
+        resource_claims=bool(spec.resource_claims),
+        ephemeral_volumes=ephemeral,
+        inline_disks=disks,
+    )
+
+
+def _host_ports(spec: PodSpec) -> Iterator[HostPort]:
+    sidecars = (container for container in spec.init_containers if container.sidecar)
+    for container in (*sidecars, *spec.containers):
+        for port in container.ports:
+            number = port.host_port or (port.container_port if spec.host_network else 0)
+            if number > 0:
+                yield HostPort(number, port.protocol or "TCP", port.host_ip or "0.0.0.0")
