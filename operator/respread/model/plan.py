@@ -34,6 +34,13 @@ class Measure(Struct, frozen=True, kw_only=True):
     unavailable: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
 
+    def telling_domains(self, most: int) -> list[str]:
+        """At most `most` names, sorted: the fullest and the emptiest, which make the skew."""
+        if len(self.domains) <= most:
+            return sorted(self.domains)
+        by_count = sorted(self.domains, key=lambda name: (self.domains[name], name))
+        return sorted(by_count[: most // 2] + by_count[len(by_count) - (most - most // 2) :])
+
 
 class PlannedMove(Struct, frozen=True, kw_only=True):
     pod: str
