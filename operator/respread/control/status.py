@@ -1,0 +1,145 @@
+"""A policy's status, made from its plan. The same plan always gives the same status."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from respread.model import units
+from respread.model.plan import GroupPlan, Measure, PolicyPlan
+from respread.model.reasons import Reason
+from respread.model.status import (
+    BindingStatus,
+    BlockerStatus,
+    Condition,
+    ConstraintStatus,
+    GroupStatus,
+    MoveStatus,
+    PlaceholderStatus,
+    Status,
+)
+
+MAX_GROUPS = 50
+MAX_GROUPS_BYTES = 32_000
+MAX_DOMAINS = 24
+MAX_LISTED = 10  # moves, blockers, placeholders and the like, for each group
+MAX_MESSAGE = 1000
+_MAX_NAME = 320  # "Kind/name", or a label key with its prefix
+
+_FAILED = (Reason.INVALID_SPEC, Reason.PLANNING_FAILED)
+_UNMEASURED = (*_FAILED, Reason.SHADOWED)
+
+
+def status_of(plan: PolicyPlan, previous: Status | None, now: float) -> Status:
+    before = {condition.type: condition for condition in previous.conditions} if previous else {}
+    conditions = []
+    for kind, status, reason, message in _verdicts(plan):
+        old = before.get(kind)
+        since = old.last_transition_time if old and old.status == status else units.timestamp(now)
+        message = _cut(message, MAX_MESSAGE)
+        conditions.append(Condition(kind, status, reason, message, since, plan.generation))
+    groups = _groups(plan.groups)
+    return Status(
+        observed_generation=plan.generation,
+        skew=_skew(plan.groups),
+        conditions=tuple(conditions),
+        groups=groups,
+        omitted_groups=len(plan.groups) - len(groups),
+    )
+
+
+def _verdicts(plan: PolicyPlan) -> Iterator[tuple[str, str, str, str]]:
+    reason = plan.reason.value
+    if plan.reason in _FAILED:
+        yield "Ready", "False", reason, plan.message
+    else:
+        yield "Ready", "True", "Serving", "The policy is valid and being served."
+    if plan.reason is Reason.INVALID_SPEC:
+        yield "Stalled", "True", reason, plan.message
+    balanced = "Unknown" if plan.reason in _UNMEASURED else str(plan.reason.balanced)
+    yield "Balanced", balanced, reason, plan.message
+
+
+def _skew(groups: Sequence[GroupPlan]) -> int | None:
+    """Each group offers its first constraint that is over its limit, else its first.
+
+    A skew over its limit goes before a larger one that its own limit allows.
+    """
+    offered = [
+        next((m for m in group.measures if m.skew > m.max_skew), group.measures[0])
+        for group in groups
+        if group.measures and not group.shadowed_by
+    ]
+    return max((m.skew > m.max_skew, m.skew) for m in offered)[1] if offered else None
+
+
+def _groups(plans: Sequence[GroupPlan]) -> tuple[GroupStatus, ...]:
+    groups: list[GroupStatus] = []
+    room = MAX_GROUPS_BYTES
+    for plan in plans[:MAX_GROUPS]:
+        group = _group(plan, MAX_LISTED, MAX_DOMAINS)
+        if not groups and _size(group) > room:
+            group = _group(plan, 1, 2)  # the worst group is shown, however long its names
+        room -= _size(group)
+        if room < 0:
+            break
+        groups.append(group)
+    return tuple(groups)
+
+
+def _size(group: GroupStatus) -> int:
+    return len(msgspec.json.encode(group))
+
+
+def _group(plan: GroupPlan, listed: int, domains: int) -> GroupStatus:
+    return GroupStatus(
+        name=_cut(plan.name),
+        reason=plan.reason.value,
+        message=_cut(plan.message, MAX_MESSAGE),
+        pods=plan.pods,
+        pending=plan.pending,
+        shadowed_by=plan.shadowed_by,
+        constraints=tuple(
+            _constraint(m, listed, domains) for m in plan.measures[: MAX_LISTED // 2]
+        ),
+        in_flight=tuple(
+            MoveStatus(move.pod, move.source, move.target, move.strategy.value, move.step.value)
+            for move in plan.in_flight[:listed]
+        ),
+        moves=tuple(
+            MoveStatus(move.pod, move.source, move.target, move.strategy and move.strategy.value)
+            for move in plan.moves[:listed]
+        ),
+        omitted_moves=max(len(plan.moves) - listed, 0) + max(len(plan.in_flight) - listed, 0),
+        blockers=tuple(
+            BlockerStatus(blocker.reason.value, _cut(blocker.message, MAX_MESSAGE))
+            for blocker in plan.blockers[:listed]
+        ),
+        advice=tuple(_cut(advice, MAX_MESSAGE) for advice in plan.advice[:listed]),
+        placeholders=tuple(
+            PlaceholderStatus(p.name, _cut(p.topology_key), _cut(p.domain), p.node)
+            for p in plan.placeholders[:listed]
+        ),
+        bindings=tuple(BindingStatus(b.pod, b.node) for b in plan.bindings[:listed]),
+    )
+
+
+def _constraint(measure: Measure, listed: int, most: int) -> ConstraintStatus:
+    domains = measure.telling_domains(most)
+    return ConstraintStatus(
+        topology_key=_cut(measure.topology_key),
+        max_skew=measure.max_skew,
+        skew=measure.skew,
+        skew_after=measure.skew_after,
+        domains={_cut(name): measure.domains[name] for name in domains},
+        omitted_domains=len(measure.domains) - len(domains) + measure.unlisted_empty,
+        unavailable=tuple(map(_cut, measure.unavailable[:listed])),
+        missing=tuple(map(_cut, measure.missing[:listed])),
+    )
+
+
+def _cut(text: str, most: int = _MAX_NAME) -> str:
+    """At most `most` bytes, of characters that need no long escapes in JSON."""
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else " " for char in text[: most + 1])
+    encoded = text.encode()
+    return text if len(encoded) <= most else encoded[: most - 3].decode(errors="ignore") + "..."
