@@ -1,0 +1,8 @@
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: respread-placeholder
+description: Placeholder pods of respread, which any ordinary pod may preempt.
+# The lowest priority for which cluster-autoscaler still adds a node.
+value: -10
+preemptionPolicy: Never

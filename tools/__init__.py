@@ -1,0 +1,1 @@
+"""Generators of the files that are derived from the source. Run `python -m tools.generate`."""
