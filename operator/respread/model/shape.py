@@ -6,6 +6,8 @@ from respread.model.selector import NodeTerm, Selector
 
 # CPU is in thousandths of a core; all else is in whole units, rounded up as the scheduler does.
 Requests = tuple[tuple[str, int], ...]
+# A namespace, a label and its value, under which to index a term. "" stands for any.
+Anchor = tuple[str, str, str]
 
 
 class Taint(Struct, frozen=True):
@@ -49,6 +51,16 @@ class PodTerm(Struct, frozen=True):
     namespace_selector: Selector | None = None
     match_label_keys: tuple[str, ...] = ()
     mismatch_label_keys: tuple[str, ...] = ()
+
+    def anchors(self, own_namespace: str) -> list[Anchor]:
+        """Every pod that the term matches has one of these."""
+        if self.selector is None:
+            return []
+        spaces = self.namespaces or (own_namespace,) if self.namespace_selector is None else ("",)
+        for requirement in self.selector.requirements:
+            if requirement.operator == "In":
+                return [(s, requirement.key, value) for s in spaces for value in requirement.values]
+        return [(space, "", "") for space in spaces]
 
 
 class Spread(Struct, frozen=True):

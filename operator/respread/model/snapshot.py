@@ -18,6 +18,7 @@ from respread.model.objects import (
 from respread.model.policy import InvalidPolicy, Policy
 from respread.model.records import Record
 from respread.model.selector import Selector
+from respread.model.shape import Anchor
 
 Item = (
     Node
@@ -88,6 +89,7 @@ class Snapshot:
         self.nominees = Shelves[str, Pod]()  # node -> uid -> pod that is nominated to it
         self.pods_of = Shelves[tuple[str, str], Pod]()  # (namespace, "Kind/name" or "") -> name
         self.repelling = Shelves[str, Pod]()  # namespace -> bound pods with hard anti-affinity
+        self.repellers = Shelves[Anchor, Pod]()  # the same pods, by whom they may repel, then uid
         self.used: dict[str, dict[str, int]] = {}  # node -> requests of its pods, with "pods"
         self.children = Shelves[tuple[str, str], Workload]()  # keyed as `pods_of`
         # (namespace, key, value) -> owners with such a pod -> how many. Counting owners, not
@@ -183,6 +185,9 @@ class Snapshot:
             _tally(self.used, pod.node, (*requests, ("pods", 1)), sign)
             if pod.shape.anti_affinity:
                 self.repelling.set(pod.namespace, pod.name, entry)
+                for term in pod.shape.anti_affinity:
+                    for anchor in term.anchors(pod.namespace):
+                        self.repellers.set(anchor, pod.uid, entry)
         elif pod.nominated:
             self.nominees.set(pod.nominated, pod.uid, entry)
 
