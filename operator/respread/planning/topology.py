@@ -1,0 +1,122 @@
+"""What can be said of nodes without looking at any pod, worked out once for all groups."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from respread.model.objects import Node
+from respread.model.selector import NodeTerm, Selector
+from respread.model.shape import Shape, Taint, Toleration
+from respread.model.snapshot import Snapshot
+
+T = TypeVar("T")
+
+NOT_READY = Taint("node.kubernetes.io/not-ready", "NoSchedule")
+CORDONED = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+
+# Taints that tell of a node's condition, not of whom it is for.
+_CONDITIONS = {
+    NOT_READY.key: "NotReady",
+    "node.kubernetes.io/unreachable": "NotReady",
+    "node.kubernetes.io/network-unavailable": "NotReady",
+    "node.kubernetes.io/out-of-service": "NotReady",
+    "node.cloudprovider.kubernetes.io/shutdown": "NotReady",
+    "node.cloudprovider.kubernetes.io/uninitialized": "NotReady",
+    CORDONED.key: "cordoned",
+    "node.kubernetes.io/memory-pressure": "under pressure",
+    "node.kubernetes.io/disk-pressure": "under pressure",
+    "node.kubernetes.io/pid-pressure": "under pressure",
+    "karpenter.sh/disrupted": "being removed",
+    "karpenter.sh/disruption": "being removed",
+    "ToBeDeletedByClusterAutoscaler": "being removed",
+    "DeletionCandidateOfClusterAutoscaler": "being removed",
+}
+# An entry can be as large as the cluster, and tenants choose the keys.
+_MAX_CACHED = 256
+
+
+def unavailable(node: Node) -> str | None:
+    """Why the node takes no pods for now, whatever they tolerate."""
+    if not node.ready:
+        return "NotReady"
+    if node.unschedulable:
+        return "cordoned"
+    if node.terminating:
+        return "being removed"
+    for taint in node.taints:
+        if taint.key in _CONDITIONS:
+            return _CONDITIONS[taint.key]
+    return None
+
+
+class Reach(Struct, frozen=True, cache_hash=True):
+    """The part of a shape that chooses nodes. Most workloads share one."""
+
+    node_selector: Selector
+    node_affinity: tuple[NodeTerm, ...] | None
+    tolerations: tuple[Toleration, ...]
+
+    @classmethod
+    def of(cls, shape: Shape) -> "Reach":
+        return cls(shape.node_selector, shape.node_affinity, shape.tolerations)
+
+    def selects(self, node: Node) -> bool:
+        if not self.node_selector.matches(node.labels):
+            return False
+        terms = self.node_affinity
+        return terms is None or any(term.matches(node.name, node.labels) for term in terms)
+
+    def tolerates(self, taint: Taint) -> bool:
+        return taint.effect == "PreferNoSchedule" or any(
+            toleration.tolerates(taint) for toleration in self.tolerations
+        )
+
+    def untolerated(self, node: Node) -> Taint | None:
+        for taint in node.taints:
+            if not self.tolerates(taint):
+                return taint
+        return None
+
+    def welcome_on(self, node: Node) -> bool:
+        """Whether it tolerates every taint but those that only make the node unavailable."""
+        return all(t.key in _CONDITIONS or self.tolerates(t) for t in node.taints)
+
+
+class Topology:
+    """A long-lived cache of anything that depends on the nodes alone."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._version = snapshot.node_version
+        self._cache: dict[Hashable, Any] = {}
+
+    def cached(self, key: Hashable, build: Callable[[], T]) -> T:
+        """What `build` gave for this key, unless a node has changed since. Never change it."""
+        if self._version != self._snapshot.node_version:
+            self._version = self._snapshot.node_version
+            self._cache.clear()
+        found: T | None = self._cache.pop(key, None)
+        if found is None:
+            found = build()
+            if len(self._cache) >= _MAX_CACHED:
+                del self._cache[next(iter(self._cache))]
+        self._cache[key] = found
+        return found
+
+    def nodes(self) -> list[Node]:
+        """All of them, by name."""
+        nodes = self._snapshot.nodes
+        return self.cached("nodes", lambda: [nodes[name] for name in sorted(nodes)])
+
+    def domains(self, key: str) -> dict[str, list[Node]]:
+        """The nodes that carry a label, by its value."""
+
+        def build() -> dict[str, list[Node]]:
+            found: dict[str, list[Node]] = {}
+            for node in self.nodes():
+                if key in node.labels:
+                    found.setdefault(node.labels[key], []).append(node)
+            return found
+
+        return self.cached(("domains", key), build)
