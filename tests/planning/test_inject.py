@@ -1,0 +1,148 @@
+import pytest
+from msgspec.structs import replace
+
+from respread.model import marks
+from respread.model.marks import HOSTNAME, ZONE
+from respread.model.policy import InvalidPolicy
+from respread.model.selector import Requirement, Selector
+from respread.planning.inject import constraints_for
+from tests.planning.builders import NAMESPACE, app, hosts, owner, shape, soft, zones
+
+HARD = {"injectConstraints": "DoNotSchedule"}
+SOFT = {"injectConstraints": "ScheduleAnyway"}
+WEB = {"matchLabels": {"app": "web"}}
+
+
+def injected(cluster, **fields):
+    newcomer = replace(cluster.pods()[0], **{"name": "", "uid": "", "node": None} | fields)
+    return constraints_for(cluster.snapshot, newcomer)
+
+
+def keys(constraints):
+    return [constraint["topologyKey"] for constraint in constraints]
+
+
+def test_a_new_pod_gets_the_constraints_per_revision_and_honouring_taints():
+    constraints = [{"topologyKey": ZONE, "maxSkew": 2, "minDomains": 3}]
+    cluster = zones(1, 1).changing_policy(prevent=HARD, constraints=constraints)
+    expected = {
+        "topologyKey": ZONE,
+        "maxSkew": 2,
+        "labelSelector": WEB,
+        "matchLabelKeys": [marks.TEMPLATE_HASH],
+        "nodeTaintsPolicy": "Honor",
+    }
+    assert injected(cluster) == [expected | {"whenUnsatisfiable": "DoNotSchedule", "minDomains": 3}]
+    cluster.changing_policy(prevent=SOFT)
+    assert injected(cluster) == [expected | {"whenUnsatisfiable": "ScheduleAnyway"}]
+
+
+def test_nothing_is_injected_unless_an_enforcing_policy_asks():
+    assert injected(zones(1)) == []
+    assert injected(zones(1).changing_policy(prevent=HARD, mode="Observe")) == []
+    assert injected(zones(1).changing_policy(prevent=HARD), labels={"app": "other"}) == []
+
+
+def test_only_the_policy_that_holds_the_workload_injects():
+    cluster = zones(1, 1).with_policy("all", keys=[HOSTNAME], selector={}, prevent=HARD)
+    assert injected(cluster) == []
+    assert keys(injected(cluster.changing_policy(mode="Observe"))) == [HOSTNAME]
+    cluster.put(InvalidPolicy(namespace=NAMESPACE, name="typo", error="bad", selector=app()))
+    assert injected(cluster) == []
+
+
+def test_a_policy_that_selects_only_a_sibling_still_holds_the_workload():
+    cluster = zones(1, 1).changing_policy(prevent=HARD)
+    cluster.changing_pods(on="b1", labels={**cluster.pods()[0].labels, "role": "leader"})
+    assert keys(injected(cluster)) == [ZONE]
+    cluster.with_policy("leader", priority=1, selector={"matchLabels": {"role": "leader"}})
+    assert injected(cluster) == []
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"owner": None},
+        {"owner": owner("DaemonSet", "web")},
+        {"owner": owner("Job", "web", "batch/v1")},
+        {"owner": owner(marks.KIND, "web", marks.API_VERSION)},
+        {"mirror": True},
+        {"node": "a1"},
+    ],
+)
+def test_pods_that_are_not_spread_get_nothing(fields):
+    assert injected(zones(1).changing_policy(prevent=HARD), **fields) == []
+
+
+def test_a_key_that_the_pod_constrains_itself_is_left_alone():
+    cluster = zones(1, keys=(ZONE, HOSTNAME), shape=shape(spreads=(soft(ZONE, 5),)))
+    assert keys(injected(cluster.changing_policy(prevent=HARD))) == [HOSTNAME]
+    assert injected(cluster.changing_policy(constraints=[])) == []
+
+
+def test_the_defaults_leave_out_a_key_that_no_node_carries():
+    assert keys(injected(zones(1, keys=()).changing_policy(prevent=HARD))) == [ZONE, HOSTNAME]
+    assert keys(injected(hosts(1, keys=()).changing_policy(prevent=HARD))) == [HOSTNAME]
+
+
+def test_a_constraint_that_would_strand_the_pod_is_soft():
+    unlabelled = hosts(1, keys=(ZONE, HOSTNAME)).changing_policy(prevent=HARD)
+    assert [c["whenUnsatisfiable"] for c in injected(unlabelled)] == [
+        "ScheduleAnyway",
+        "DoNotSchedule",
+    ]
+    pinned = zones(2, 0, kind="StatefulSet").changing_policy(prevent=HARD)
+    [constraint] = injected(pinned.with_volume("web-001", zone="a"))
+    assert constraint["whenUnsatisfiable"] == "ScheduleAnyway"
+
+
+def test_a_replica_set_that_is_not_cached_yet_changes_nothing():
+    cluster = zones(1).changing_policy(prevent=HARD)
+    expected = injected(cluster)
+    assert injected(cluster.remove(cluster.workload("web-h1", "ReplicaSet"))) == expected
+    assert injected(cluster.remove(cluster.workload())) == expected
+
+
+@pytest.mark.parametrize("cached", [True, False])
+def test_a_stateful_set_counts_all_its_revisions(cached):
+    cluster = zones(1, kind="StatefulSet").changing_policy(prevent=HARD)
+    if not cached:
+        cluster.remove(cluster.workload(kind="StatefulSet"))
+    labels = {"app": "web", marks.REVISION_HASH: "web-2", "apps.kubernetes.io/pod-index": "1"}
+    [constraint] = injected(cluster, labels=labels)
+    assert constraint["labelSelector"] == WEB
+    assert "matchLabelKeys" not in constraint
+
+
+def test_under_a_custom_owner_the_labels_that_pods_share_are_counted():
+    cluster = zones(1).changing_policy(prevent=HARD)
+    cluster.changing_pods(owner=owner("Database", "web"), labels={"app": "web", "member": "1"})
+    [constraint] = injected(cluster, labels={"app": "web", "member": "2"})
+    assert constraint["labelSelector"] == WEB
+
+
+def test_a_selector_keeps_its_expressions():
+    selector = Selector.of(
+        {},
+        Requirement("app", "In", ("web", "www")),
+        Requirement("x", "NotIn", ("y",)),
+        Requirement("z", "DoesNotExist"),
+    )
+    cluster = zones(1, kind="StatefulSet", selector=selector).changing_policy(prevent=HARD)
+    assert injected(cluster)[0]["labelSelector"] == {
+        "matchExpressions": [
+            {"key": "app", "operator": "In", "values": ["web", "www"]},
+            {"key": "x", "operator": "NotIn", "values": ["y"]},
+            {"key": "z", "operator": "DoesNotExist"},
+        ]
+    }
+
+
+def test_a_group_that_inherits_the_injected_defaults_keeps_its_rules():
+    cluster = zones(1, 1, keys=()).changing_policy(prevent=HARD)
+    before = cluster.group().rules
+    spreads = tuple(
+        soft(c["topologyKey"], c["maxSkew"], match_label_keys=tuple(c["matchLabelKeys"]))
+        for c in injected(cluster)
+    )
+    assert cluster.changing_pods(shape=shape(spreads=spreads)).group().rules == before
