@@ -1,0 +1,3 @@
+from respread.cli.main import main
+
+main()
