@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
@@ -34,6 +35,8 @@ class Sandbox:
         self._version = version
         self._api_server_flags = api_server_flags
         self._serial = itertools.count(1)
+        # When the API server was coming up, and could refuse requests that it otherwise allows.
+        self.startups: list[tuple[datetime, datetime]] = []
 
     def __enter__(self) -> Self:
         self.bin = binaries(self._version)
@@ -113,6 +116,7 @@ class Sandbox:
         self.api_server.kill()
 
     def start_api_server(self) -> None:
+        began = datetime.now(UTC)
         self.api_server.start()
         wait_for(
             self._api_server_is_ready,
@@ -120,6 +124,7 @@ class Sandbox:
             _START_TIMEOUT,
             describe=self.api_server.tail,
         )
+        self.startups.append((began, datetime.now(UTC)))
 
     def restart_api_server(self) -> None:
         self.stop_api_server()

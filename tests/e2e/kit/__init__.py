@@ -1,6 +1,7 @@
 """What end-to-end tests are written with. docs/sandbox.md has the tour."""
 
 from respread.sandbox.api import ApiError
+from respread.sandbox.autoscaler import NodeGroup
 from respread.sandbox.builders import budget, deployment, pod, policy, rolling, stateful_set
 from respread.sandbox.nodes import node
 from respread.sandbox.objects import HOST, ZONE, condition, is_ready, is_terminating, node_of
@@ -13,6 +14,7 @@ __all__ = [
     "ZONE",
     "ApiError",
     "Cluster",
+    "NodeGroup",
     "budget",
     "condition",
     "deployment",

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 from respread.sandbox import placing
 from respread.sandbox.audit import SYSTEM_NAMESPACE
+from respread.sandbox.autoscaler import Autoscaler
 from respread.sandbox.kubelets import READY_AFTER
 from respread.sandbox.nodes import node
 from respread.sandbox.objects import ZONE, condition, is_counted, is_ready, is_terminating, node_of
@@ -63,6 +64,10 @@ class Cluster:
         ]
         self.nodes.add(made)
         return [name_of(each) for each in made]
+
+    def autoscale(self, *groups, **options):
+        """Run an `Autoscaler` over these `NodeGroup`s until the test ends."""
+        return self.cleanup.enter_context(Autoscaler(self.sandbox, groups, **options))
 
     # Objects
 

@@ -2,6 +2,7 @@
 
 from respread.sandbox.api import tolerating
 from respread.sandbox.audit import SYSTEM_NAMESPACE
+from respread.sandbox.install import park
 from respread.sandbox.objects import is_terminating
 from respread.sandbox.waiting import wait_for
 
@@ -48,6 +49,7 @@ def reset(sandbox):
     for namespace in api.list("namespaces"):
         if namespace["metadata"]["name"] not in _KEPT_NAMESPACES and not is_terminating(namespace):
             api.delete("namespaces", namespace["metadata"]["name"])
+    park(api)
     with tolerating(404):
         _delete_all(api, "spreadpolicies", api.request("GET", _POLICIES)["items"])
     wait_for(

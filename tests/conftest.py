@@ -1,0 +1,18 @@
+"""Settings for every test."""
+
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.e2e.kit")
+
+
+def pytest_configure(config):
+    # No test may reach the cluster of whoever runs it.
+    os.environ["KUBECONFIG"] = os.devnull
+    os.environ.pop("KUBERNETES_SERVICE_HOST", None)
+    for marker in [
+        "expects_forbidden: RBAC may refuse a request of the operator's",
+        "expects_traceback: the operator may log a traceback",
+    ]:
+        config.addinivalue_line("markers", marker)

@@ -1,0 +1,100 @@
+"""A loopback TCP proxy in front of the sandbox's API server, whose link a test can break."""
+
+import contextlib
+import socket
+import threading
+
+from respread.sandbox.ports import LOOPBACK
+
+
+class Proxy:
+    """Give `url` to one operator as its `server`. TLS passes through untouched."""
+
+    def __init__(self, sandbox):
+        self._upstream = (LOOPBACK, sandbox.port)
+        self._listener = socket.create_server((LOOPBACK, 0))
+        self.url = f"https://{LOOPBACK}:{self._listener.getsockname()[1]}"
+        self._lock = threading.Lock()
+        self._links = set()
+        self._refusing = False
+        self._stalling = False
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self):
+        """Close every connection, and each new one at once."""
+        with self._lock:
+            self._refusing = True
+            for link in self._links:
+                link.close()
+
+    def stall(self, new=True):
+        """Pass no byte and close nothing. With `new=False`, later connections work."""
+        with self._lock:
+            self._stalling = new
+            for link in self._links:
+                link.flowing.clear()
+
+    def restore(self):
+        """Work again. What stalled connections held back is delivered late."""
+        with self._lock:
+            self._refusing = self._stalling = False
+            for link in self._links:
+                link.flowing.set()
+
+    def close(self):
+        self.cut()
+        with contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                threading.Thread(target=self._serve, args=[client], daemon=True).start()
+
+    def _serve(self, client):
+        with (
+            contextlib.suppress(OSError),
+            client,
+            socket.create_connection(self._upstream) as server,
+        ):
+            link = _Link(client, server)
+            with self._lock:
+                if self._refusing:
+                    return
+                if not self._stalling:
+                    link.flowing.set()
+                self._links.add(link)
+            link.run()
+            with self._lock:
+                self._links.discard(link)
+
+
+class _Link:
+    def __init__(self, client, server):
+        self._ends = (client, server)
+        self.flowing = threading.Event()
+        for end in self._ends:
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def run(self):
+        back = threading.Thread(target=self._pump, args=self._ends[::-1], daemon=True)
+        back.start()
+        self._pump(*self._ends)
+        back.join()
+
+    def close(self):
+        for end in self._ends:
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+        self.flowing.set()
+
+    def _pump(self, source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                self.flowing.wait()
+                sink.sendall(data)
+        # A stalled link hides the other end's going, too.
+        self.flowing.wait()
+        self.close()
