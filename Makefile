@@ -1,0 +1,43 @@
+# Needs only Python 3.11 or later. Each target installs what it needs into $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+# Each test worker runs a control plane of its own.
+WORKERS ?= 3
+
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: demo test lint bench generate install
+
+demo: $(INSTALLED)
+	$(BIN)/respread demo $(ARGS)
+
+test: $(INSTALLED)
+	$(BIN)/python -m respread.sandbox.prefetch
+	$(BIN)/python -m pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(if $(PEER),--peer "$(PEER)") $(ARGS)
+
+generate: $(INSTALLED)
+	$(BIN)/python -m tools.generate
+
+install: $(INSTALLED)
+
+# Debian's and Ubuntu's Python makes a venv without pip unless python3-venv is installed. A pip
+# outside the venv can then fill it.
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else \
+		"respread needs Python 3.11 or later: name one with make PYTHON=...")'
+	test -x $(BIN)/python || $(PYTHON) -m venv --without-pip $(VENV)
+	@test -x $(BIN)/pip || $(BIN)/python -m ensurepip --default-pip >/dev/null 2>&1 \
+		|| $(PYTHON) -m pip --python $(BIN)/python install --quiet pip \
+		|| { echo "This Python has neither ensurepip nor pip: install python3-venv." >&2; exit 1; }
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@touch $@
