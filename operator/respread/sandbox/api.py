@@ -93,7 +93,7 @@ class Api:
         """List one namespace, or all. Items of built-in kinds carry no `kind`."""
         path = self.path(resource, namespace=namespace)
         query = {"labelSelector": labels, "fieldSelector": fields}
-        items: builtins.list[Object] = self.request("GET", path, query=query)["items"] or []
+        items: builtins.list[Object] = self.request("GET", path, query=query).get("items") or []
         return items
 
     def create(self, manifest: Object, namespace: str | None = None) -> Object:

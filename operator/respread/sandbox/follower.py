@@ -86,7 +86,7 @@ class Follower:
         path = self._api.path(self._resource, namespace=self._namespace)
         query = {"labelSelector": self._labels, "fieldSelector": self._fields}
         answer = self._api.request("GET", path, query=query)
-        return answer["items"] or [], answer["metadata"]["resourceVersion"]
+        return answer.get("items") or [], answer["metadata"]["resourceVersion"]
 
     def relist(self) -> None:
         items, latest = self._list()
