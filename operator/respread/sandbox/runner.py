@@ -17,7 +17,7 @@ from respread.sandbox.ports import LOOPBACK
 from respread.sandbox.waiting import wait_for
 
 # This interpreter's respread, whatever is on the PATH.
-RESPREAD = [sys.executable, "-c", "from respread.cli.main import main; main(prog_name='respread')"]
+RESPREAD = [sys.executable, "-c", "from respread.cli.main import main; main()"]
 
 
 class Operator:
