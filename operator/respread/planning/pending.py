@@ -1,0 +1,199 @@
+"""Binds pods that only their own hard spread constraints keep Pending.
+
+Skew here is the scheduler's: a dead zone still counts, and `minDomains` applies.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from respread.model import marks, units
+from respread.model.group import Group
+from respread.model.objects import Node, Pod
+from respread.model.plan import Binding
+from respread.model.policy import WhenSkewed
+from respread.planning import fit
+from respread.planning.flight import as_planned, flights, physical
+from respread.planning.ledger import Reservation
+from respread.planning.spread import SchedulerSkew
+from respread.planning.topology import Reach, unavailable
+from respread.planning.view import View
+
+# The rest follow in the next plan, which these bindings bring about.
+_MAX_BINDINGS = 50
+
+
+class Placements(Struct, frozen=True):
+    bindings: tuple[Binding, ...] = ()
+    reservations: tuple[Reservation, ...] = ()  # for the ledger
+    wake_at: float | None = None  # when another pod will have waited long enough
+
+
+def bindings(view: View, group: Group, now: float) -> Placements:
+    """In the order in which to make them. `view` is the cluster as it is."""
+    settings = group.policy.spec.pending
+    if settings.when_skewed is WhenSkewed.DO_NOT_SCHEDULE_WORSE:
+        return Placements()
+    after = units.seconds(settings.after)
+    waiting = [
+        (pod, (pod.unschedulable_since or 0.0) + after)
+        for pod in unschedulable(view, group)
+        if any(spread.hard for spread in pod.shape.spreads)
+    ]
+    wake_at = min((due for _, due in waiting if due > now), default=None)
+    ripe = [pod for pod, due in waiting if due <= now]
+    if not ripe:
+        return Placements(wake_at=wake_at)
+
+    levels = RuleCounts(view, group)
+    view = physical(view, group)
+    made: list[Binding] = []
+    reservations = []
+    hopeless = set()
+    for pod in ripe:
+        filters = fit.filters(view, pod)  # like pods share these
+        if filters in hopeless or len(made) == _MAX_BINDINGS:
+            continue
+        choice = _choose(view, pod, settings.when_skewed, levels)
+        if choice is None:
+            hopeless.add(filters)
+            continue
+        node, why = choice
+        view.add(replace(pod, node=node.name))
+        levels.add(node)
+        made.append(Binding(pod=pod.name, node=node.name, why=why))
+        reservations.append(Reservation(pod, node.name))
+    return Placements(tuple(made), tuple(reservations), wake_at)
+
+
+def unschedulable(view: View, group: Group) -> list[Pod]:
+    """Those that the scheduler has refused and is not preempting for, in the order of its queue."""
+    found = [
+        pod
+        for pod in group.pods
+        if pod.unschedulable_since is not None
+        and pod.live
+        and not (pod.node or pod.nominated or pod.gates)
+    ]
+    if not found:
+        return []
+    replacements = {flight.new.uid for flight in flights(view.snapshot, group) if flight.new}
+    found = [pod for pod in found if pod.uid not in replacements]
+    return sorted(found, key=lambda pod: (-pod.shape.priority, pod.created, pod.name))
+
+
+class RuleCounts:
+    """Pods per domain under the group's rules, with moves in flight done."""
+
+    def __init__(self, view: View, group: Group) -> None:
+        planned = as_planned(view, group)
+        self.keys = [rule.topology_key for rule in group.rules]
+        self.occupied: set[str] = set()
+        self._counts = [Counter[str | None]() for _ in group.rules]
+        for rule, counts in zip(group.rules, self._counts, strict=True):
+            pods = planned.view.select(group.namespace, rule.selector) if rule.selector else None
+            for pod in planned.pods if pods is None else pods:
+                if pod.live and (node := view.node(pod.node or "")):
+                    counts[node.labels.get(rule.topology_key)] += 1
+                    self.occupied.add(node.name)
+
+    def add(self, node: Node) -> None:
+        self.occupied.add(node.name)
+        for key, counts in zip(self.keys, self._counts, strict=True):
+            counts[node.labels.get(key)] += 1
+
+    def around(self, node: Node) -> list[tuple[bool, int]]:
+        """Sorts first the node that the rebalancer would choose."""
+        return [
+            (key not in node.labels, counts[node.labels.get(key)])
+            for key, counts in zip(self.keys, self._counts, strict=True)
+        ]
+
+
+def openings(view: View, pod: Pod, levels: RuleCounts) -> list[Node]:
+    """Available nodes that pass every filter but spread; one stands for all that are alike."""
+    filters = fit.filters(view, pod)
+    required = frozenset(skew.spread.topology_key for skew in filters.spreads)
+    keys = tuple(sorted({*required, *levels.keys} - {marks.HOSTNAME}))
+    reach = Reach.of(pod.shape)
+
+    def usable(node: Node) -> bool:
+        return node.labels.keys() >= required and not unavailable(node) and reach.selects(node)
+
+    def classes() -> list[list[Node]]:
+        found: dict[tuple[str | None, ...], list[Node]] = {}
+        for node in filter(usable, view.topology.nodes()):
+            found.setdefault(tuple(map(node.labels.get, keys)), []).append(node)
+        return list(found.values())
+
+    occupied = set(levels.occupied)
+    for skew in filters.spreads:
+        if skew.selector and skew.spread.topology_key == marks.HOSTNAME:
+            occupied.update(other.node or "" for other in view.select(pod.namespace, skew.selector))
+
+    def fitting(nodes: Iterator[Node]) -> Iterator[Node]:
+        return (node for node in nodes if filters.passes(node, spread=False))
+
+    singles = filter(None, map(view.node, sorted(occupied | view.extra.keys())))
+    found = list(fitting(filter(usable, singles)))
+    for nodes in view.topology.cached(("openings", reach, required, keys), classes):
+        if vacant := next(fitting(node for node in nodes if node.name not in occupied), None):
+            found.append(vacant)
+    return found
+
+
+def _choose(view: View, pod: Pod, when: WhenSkewed, levels: RuleCounts) -> tuple[Node, str] | None:
+    filters = fit.filters(view, pod)
+    nodes = openings(view, pod, levels)
+    if not nodes or any(map(filters.passes, nodes)):
+        return None  # spread is not the obstacle, or the scheduler can place it unaided
+    skews = filters.spreads
+    nodes.sort(key=lambda n: (levels.around(n), [skew.skew_on(n) for skew in skews], n.name))
+    if when is WhenSkewed.SCHEDULE_ANYWAY:
+        causes = (_shut_out(skew, nodes) for skew in skews)
+        cause = next(filter(None, causes), None)
+        return (nodes[0], cause) if cause else None
+    judge = _improves if when is WhenSkewed.SCHEDULE_IMPROVEMENTS else _no_worse
+    for node in nodes:
+        if why := judge(skews, [_skew_with(skew, pod, node) for skew in skews]):
+            return node, why
+    return None
+
+
+def _skew_with(skew: SchedulerSkew, pod: Pod, node: Node) -> int:
+    skew.follow(pod, node, 1)
+    result = skew.skew
+    skew.follow(pod, node, -1)
+    return result
+
+
+def _improves(skews: Sequence[SchedulerSkew], after: Sequence[int]) -> str | None:
+    pairs = list(zip(skews, after, strict=True))
+    if any(new > old.skew for old, new in pairs):
+        return None
+    falls = (
+        f"the skew of {old.spread.topology_key} falls from {old.skew} to {new}, and none rises"
+        for old, new in pairs
+        if new < old.skew
+    )
+    return next(falls, None)
+
+
+def _no_worse(skews: Sequence[SchedulerSkew], after: Sequence[int]) -> str | None:
+    if any(new > max(old.skew, old.spread.max_skew) for old, new in zip(skews, after, strict=True)):
+        return None
+    return "no skew gets worse"
+
+
+def _shut_out(skew: SchedulerSkew, nodes: Sequence[Node]) -> str | None:
+    """Why the constraint's minimum is held down by a domain that cannot take the pod."""
+    key = skew.spread.topology_key
+    emptiest_open = min(skew.counts.get(node.labels[key], 0) for node in nodes)
+    if emptiest_open == skew.minimum:
+        return None
+    if skew.too_few_domains:
+        return f"{key} has {len(skew.domains)} of the {skew.spread.min_domains} domains it needs"
+    domain = next(d for d in skew.domains if skew.counts.get(d, 0) == skew.minimum)
+    return f"{key}={domain} cannot take the pod"

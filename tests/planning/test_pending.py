@@ -1,0 +1,165 @@
+import random
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+
+from respread.model.marks import HOSTNAME, ZONE
+from respread.model.plan import PlannedMove
+from respread.model.records import Step
+from respread.model.shape import HostPort
+from respread.planning.ledger import Ledger
+from respread.planning.pending import bindings
+from respread.planning.view import View
+from tests.planning.builders import (
+    LONG_AGO,
+    NOW,
+    hard,
+    plan_for,
+    shape,
+    soft,
+    term,
+    zones,
+)
+
+NEVER, IMPROVEMENTS = "DoNotScheduleWorse", "ScheduleImprovements"
+NO_WORSE, ANYWAY = "ScheduleNoWorse", "ScheduleAnyway"
+
+
+def waiting(cluster, pods, when):
+    cluster.with_revision("web", "h1", {None: pods})
+    total = len(cluster.pods())
+    cluster.changing_workload(replicas=total).changing_workload(
+        "web-h1", "ReplicaSet", replicas=total
+    )
+    return cluster.changing_policy(pending={"whenSkewed": when})
+
+
+def outage(a, b, pods, when, spreads=None, **fields):
+    """Zone c is down."""
+    cluster = zones(a, b, 0, keys=(), shape=shape(spreads=spreads or (hard(ZONE),), **fields))
+    return waiting(cluster.with_not_ready("c1"), pods, when)
+
+
+def placed(cluster, now=NOW):
+    return bindings(View(cluster.snapshot), cluster.group(), now)
+
+
+def nodes(cluster):
+    return [binding.node for binding in placed(cluster).bindings]
+
+
+def bind(cluster):
+    for binding in placed(cluster).bindings:
+        pod = cluster.pod(binding.pod)
+        cluster.put(replace(pod, node=binding.node, ready_since=LONG_AGO, unschedulable_since=None))
+    return cluster
+
+
+def test_no_worse_fills_up_to_the_fullest_zone_and_stops():
+    cluster = outage(3, 2, 4, NO_WORSE, (hard(ZONE, min_domains=3),))
+    assert bind(cluster).layout() == {"a1": 3, "b1": 3}
+    assert len(cluster.pods(on=None)) == 3
+    assert nodes(cluster) == []
+
+
+@pytest.mark.parametrize("when", [NEVER, IMPROVEMENTS, NO_WORSE])
+def test_only_schedule_anyway_raises_the_skew(when):
+    assert nodes(outage(3, 3, 3, when)) == []
+
+
+def test_schedule_anyway_spreads_over_the_other_zones_until_the_zone_is_back():
+    cluster = outage(3, 3, 3, ANYWAY)
+    assert f"{ZONE}=c cannot take the pod" == placed(cluster).bindings[0].why
+    assert bind(cluster).layout() == {"a1": 5, "b1": 4}
+    assert plan_for(cluster).moves == ()
+    cluster.with_node("c1", "c")
+    assert cluster.apply(*plan_for(cluster).moves).layout() == {"a1": 3, "b1": 3, "c1": 3}
+
+
+def test_schedule_anyway_also_gets_round_a_full_or_missing_zone():
+    full = zones(1, 1, 0, shape=shape(spreads=(hard(ZONE),))).with_full("c1")
+    assert nodes(waiting(full, 2, ANYWAY)) == ["a1", "b1"]
+    missing = zones(1, 1, shape=shape(spreads=(hard(ZONE, min_domains=3),)))
+    assert nodes(waiting(missing, 2, ANYWAY)) == ["a1", "b1"]
+    assert "2 of the 3 domains" in placed(missing).bindings[0].why
+
+
+def test_schedule_anyway_does_not_settle_a_conflict_between_constraints():
+    cluster = zones((1, 1, 0), 1, keys=(), shape=shape(spreads=(hard(ZONE), hard(HOSTNAME))))
+    assert nodes(waiting(cluster, 1, ANYWAY)) == []
+
+
+def test_improvements_places_a_pod_that_one_constraint_refuses_and_another_gains_by():
+    spreads = (hard(ZONE), hard(HOSTNAME, honor_taints=True))
+    [binding] = placed(outage(3, 2, 2, IMPROVEMENTS, spreads)).bindings
+    assert binding.node == "b1"
+    assert f"{HOSTNAME} falls from 1 to 0" in binding.why
+    assert nodes(outage(3, 2, 2, IMPROVEMENTS)) == []
+
+
+def test_a_pod_waits_its_time_first():
+    cluster = outage(3, 3, 2, ANYWAY).changing_pods(on=None, unschedulable_since=NOW - 20)
+    assert (placed(cluster).bindings, placed(cluster).wake_at) == ((), NOW + 100)
+    assert len(placed(cluster, NOW + 100).bindings) == 2
+
+
+def test_earlier_bindings_use_up_room():
+    cluster = outage(3, 3, 5, ANYWAY).with_room("a1", 1).with_room("b1", 2)
+    assert Counter(nodes(cluster)) == {"a1": 1, "b1": 2}
+    ledger = Ledger()
+    ledger.set("another group", placed(cluster).reservations)
+    assert bindings(View(cluster.snapshot, ledger=ledger), cluster.group(), NOW).bindings == ()
+
+
+@pytest.mark.parametrize("fields", [{"host_ports": (HostPort(80),)}, {"anti_affinity": (term(),)}])
+def test_earlier_bindings_hold_their_hosts(fields):
+    assert nodes(outage((1, 0), (1, 0), 4, ANYWAY, **fields)) == ["a2", "b2"]
+
+
+def test_only_available_nodes_that_pass_every_other_filter_are_used():
+    cluster = outage((3, 0, 0, 0), (3, 0), 2, ANYWAY).with_cordoned("a2").with_taint("a3")
+    cluster.with_taint("a4", "DeletionCandidateOfClusterAutoscaler", "PreferNoSchedule")
+    assert nodes(cluster.with_full("b2").with_node("no-zone")) == ["a1", "b1"]
+
+
+def test_a_bound_volume_decides_the_zone():
+    assert nodes(outage(3, 3, 1, ANYWAY).with_volume("web-007", zone="b")) == ["b1"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"gates": ("example.com/wait",)},
+        {"nominated": "a1"},
+        {"terminating": True},
+        {"unschedulable_since": None},
+        {"claims": ("unbound",)},
+        {"shape": shape(spreads=(hard(ZONE),), resource_claims=True)},
+        {"shape": shape(spreads=(hard(ZONE),), scheduler="another")},
+        {"shape": shape(spreads=(soft(ZONE),))},
+    ],
+)
+def test_some_pods_are_never_bound(fields):
+    assert nodes(outage(3, 3, 1, ANYWAY).changing_pods(on=None, **fields)) == []
+
+
+def test_a_replacement_in_flight_is_never_bound():
+    cluster = outage(4, 2, 0, ANYWAY)
+    cluster.starting(PlannedMove(pod="web-001", source="a1", target="b1"), step=Step.PLACING)
+    assert nodes(cluster.changing_pods(on=None, unschedulable_since=LONG_AGO)) == []
+
+
+def test_a_pod_that_the_scheduler_can_place_is_left_to_it():
+    assert nodes(outage(1, 0, 1, ANYWAY)) == []
+
+
+def test_schedule_anyway_leaves_the_rebalancer_nothing_to_do():
+    rng = random.Random(1)
+    for _ in range(40):
+        a, b = ((1,) + (0,) * rng.randint(0, 3) for _ in range(2))
+        cluster = outage(a, b, rng.randint(1, 12), ANYWAY, (hard(ZONE), soft(HOSTNAME)))
+        assert not bind(cluster).pods(on=None)
+        # Without the hard constraint, which would hide a gain by refusing every move.
+        cluster.changing_pods(shape=shape(spreads=(soft(ZONE), soft(HOSTNAME))))
+        assert plan_for(cluster).moves == ()
