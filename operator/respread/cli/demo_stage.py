@@ -2,6 +2,7 @@
 
 import shlex
 import signal
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,7 +11,6 @@ from typing import Self
 
 import yaml
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from respread.sandbox import Sandbox, SandboxError
@@ -71,8 +71,8 @@ class Stage:
 
     def apply_policy(self, policy: Object) -> None:
         self._operator.wait_leading()
-        text = yaml.safe_dump(policy, sort_keys=False, default_flow_style=None).rstrip()
-        self.console.print(Padding(Text(text, "dim"), (0, 0, 1, 4), expand=False))
+        text = yaml.safe_dump(policy, sort_keys=False, default_flow_style=None)
+        self.console.print(textwrap.indent(text, "    "), style="dim")
         self.api.apply(policy, NAMESPACE)
 
     @property

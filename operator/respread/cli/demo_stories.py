@@ -36,7 +36,7 @@ def empty_zone(stage: Stage) -> None:
     stage.say("A Deployment of 6 pods asks to be spread over zones, but zone c has no node.")
     _deploy(stage, 6)
     stage.show_until_settled(3, 3, 0)
-    stage.note("The scheduler knows of no zone c, so nothing asks the simulated autoscaler for it.")
+    stage.note("The scheduler knows of no zone c, so nothing asks for a node there.")
 
     def prewarm() -> None:
         constraint = {"topologyKey": ZONE, "domains": list(ZONES)}
@@ -44,7 +44,7 @@ def empty_zone(stage: Stage) -> None:
         stage.show_until(lambda: _placeholders(stage), "a placeholder")
         stage.note("Placeholder pods now ask for room in zone c.")
         stage.show_until(lambda: autoscaler.added, "a node in zone c")
-        stage.note(f"The autoscaler has added node {autoscaler.added[0]}.")
+        stage.note(f"The simulated autoscaler has added node {autoscaler.added[0]}.")
 
     stage.say("Apply a SpreadPolicy that names all three zones, and may prewarm them.")
     _rebalance(stage, prewarm, (2, 2, 2), moves=2)
@@ -62,8 +62,8 @@ def outage(stage: Stage) -> None:
     _lose_zone(stage)
     stage.show_until(lambda: _unschedulable(stage) == 3, "the scheduler to refuse 3 replacements")
     stage.note(
-        f"{_unschedulable(stage)} replacements stay Pending, though zones a and b have room: "
-        "the scheduler still counts zone c."
+        f"{_unschedulable(stage)} replacements stay Pending, though a and b have room: "
+        "zone c still counts."
     )
 
     stage.say("Apply a SpreadPolicy that lets them run in the zones that are left.")
