@@ -42,6 +42,7 @@ class Move(Struct, frozen=True, kw_only=True, rename="camel"):
     closed: tuple[str, ...] = ()
     replacement: str | None = None
     replacement_uid: str | None = None
+    replacement_cost: int | None = None  # its user's deletion cost, which an undo overwrites
     started: float = 0.0
     deadline: float = 0.0
     min_ready: float = 0.0

@@ -1,0 +1,45 @@
+"""`respread cleanup`."""
+
+import asyncio
+import secrets
+
+import click
+
+from respread.cli.options import connection_options
+from respread.control import logs
+from respread.control.cleanup import CleanupError
+from respread.control.cleanup import cleanup as clean
+from respread.kube.api import Api, ApiError
+from respread.kube.credentials import CredentialsError
+from respread.model import marks
+
+
+@click.command()
+@connection_options
+@click.option(
+    "--operator-namespace",
+    metavar="NAME",
+    default=marks.SYSTEM_NAMESPACE,
+    show_default=True,
+    help="Where the operator keeps its Lease and records.",
+)
+def cleanup(kubeconfig: str | None, context: str | None, operator_namespace: str) -> None:
+    """Resolve every move in flight and remove every mark, in all namespaces.
+
+    Stop the operator first. Policies stay as they are.
+    """
+    logs.configure("error", as_json=False)
+    identity = f"cleanup-{secrets.token_hex(3)}"
+
+    async def work() -> None:
+        async with Api.connect(kubeconfig, context, identity) as api:
+            await clean(api, operator_namespace, identity, _say)
+
+    try:
+        asyncio.run(work())
+    except (ApiError, CleanupError, CredentialsError) as error:
+        raise click.ClickException(logs.printable(str(error))) from error
+
+
+def _say(line: str) -> None:
+    click.echo(logs.printable(line))

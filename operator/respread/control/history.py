@@ -1,0 +1,126 @@
+"""How what happens to moves changes a group's record. Pure."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from respread.model.plan import GroupPlan
+from respread.model.records import Hold, Move, Record, Repair
+
+HOUR = 3600.0
+FIRST_BACKOFF = 30.0
+# Skew that returns later than this is taken for a new fault, not for our repair undone.
+RELAPSE_WINDOW = 1800.0
+
+
+class Outcome(StrEnum):
+    COMPLETED = "completed"
+    TIMEOUT = "timeout"
+    MISSED = "missed"
+    REFUSED = "refused"
+    INTERRUPTED = "interrupted"
+    FAILED = "failed"
+
+
+class Ending(NamedTuple):
+    outcome: Outcome
+    cause: str = ""
+    pause: float | None = None  # a passing refusal: wait this long, and count no failure
+    no_room_to_surge: bool = False
+
+
+def longer(hold: Hold | None, cause: str, now: float, limit: float = HOUR) -> Hold:
+    """The next back-off. One that ended long ago is forgotten."""
+    count = hold.count + 1 if hold and now < hold.until + HOUR else 1
+    return Hold(count=count, until=now + _backoff(count, limit), cause=cause[:500])
+
+
+def _backoff(count: int, limit: float = HOUR) -> float:
+    return float(min(FIRST_BACKOFF * 2 ** min(count - 1, 16), limit))
+
+
+def _fingerprint(layout: Mapping[str, int]) -> str:
+    occupied = sorted((node, count) for node, count in layout.items() if count)
+    return hashlib.sha256(repr(occupied).encode()).hexdigest()[:16]
+
+
+def _recent(record: Record, revision: str, now: float) -> Repair | None:
+    repair = record.repair
+    if repair is None or repair.revision != revision:
+        return None
+    # Time spent backing off is not time in which the repair held.
+    since = max(repair.at, record.backoff.until if record.backoff else 0)
+    return repair if now < since + RELAPSE_WINDOW else None
+
+
+def noting_relapse(record: Record, plan: GroupPlan, revision: str, now: float) -> Record:
+    """Backs off if the pods have been moved back since our last move, for a second time."""
+    repair = _recent(record, revision, now)
+    layout = _fingerprint(plan.layout)
+    if repair is None or record.moves:
+        return record
+    if repair.layout == layout or len(plan.moves) <= repair.moves_left:
+        return record
+    relapses = repair.relapses + 1
+    repair = replace(repair, at=now, layout=layout, moves_left=len(plan.moves), relapses=relapses)
+    if relapses == 1:
+        return replace(record, repair=repair)
+    cause = (
+        f"something has undone its repair {relapses} times; look for a descheduler, an "
+        "autoscaler's consolidation or a job that deletes its pods"
+    )
+    hold = Hold(count=relapses - 1, until=now + _backoff(relapses - 1), cause=cause)
+    return replace(record, repair=repair, backoff=hold)
+
+
+def started(record: Record, move: Move, plan: GroupPlan, revision: str) -> Record:
+    layout = Counter(plan.layout)
+    layout.update({move.source: -1, move.target: 1})
+    earlier = _recent(record, revision, move.started)
+    repair = Repair(
+        at=move.started,
+        revision=revision,
+        layout=_fingerprint(layout),
+        moves_left=len(plan.moves) - 1,
+        relapses=earlier.relapses if earlier else 0,
+    )
+    starts = (*(at for at in record.starts if at > move.started - HOUR), move.started)
+    return replace(record, moves=(*record.moves, move), starts=starts, repair=repair)
+
+
+def ended(record: Record, move: Move, ending: Ending, now: float, *, began: bool) -> Record:
+    """`began`: the old pod was released or evicted, so the move counts toward the hourly rate."""
+    record = replace(record, moves=tuple(other for other in record.moves if other.id != move.id))
+    hold = record.backoff
+    if ending.outcome is Outcome.COMPLETED:
+        return replace(
+            record,
+            backoff=hold if hold and hold.until > now else None,
+            prewarm_backoff=None if move.placeholder else record.prewarm_backoff,
+        )
+    if not began:
+        record = replace(record, starts=tuple(at for at in record.starts if at != move.started))
+    if record.repair:
+        # The layout that we expected never came about, so it can show no relapse.
+        record = replace(record, repair=replace(record.repair, moves_left=2**31))
+    if ending.no_room_to_surge:
+        return replace(record, surge_refused=longer(record.surge_refused, ending.cause, now, 600))
+    if ending.outcome is Outcome.INTERRUPTED or (hold and hold.until > now):
+        return record  # moves that fail side by side are one failure
+    if ending.pause is not None:
+        count = hold.count if hold else 0
+        return replace(
+            record, backoff=Hold(count=count, until=now + ending.pause, cause=ending.cause)
+        )
+    return replace(record, backoff=longer(hold, ending.cause, now))
+
+
+def spent(record: Record, now: float) -> bool:
+    """Nothing in it can matter any more."""
+    holds = (record.backoff, record.prewarm_backoff, record.surge_refused, record.webhook_unreached)
+    times = [*record.starts, *(hold.until for hold in holds if hold)]
+    return not record.moves and all(at + HOUR < now for at in times)

@@ -1,0 +1,1 @@
+"""Carrying out moves: a recorded state machine that any replica can take up at any step."""

@@ -1,0 +1,104 @@
+"""What the snapshot says about one move. Pure."""
+
+from respread.model.objects import Pod
+from respread.model.policy import Policy, Strategy
+from respread.model.records import Move
+from respread.model.snapshot import Snapshot
+
+
+class Scene:
+    def __init__(self, snapshot: Snapshot, namespace: str, group: str, move: Move) -> None:
+        self._snapshot = snapshot
+        self.namespace = namespace
+        self.key = namespace, group
+        self.move = move
+
+    @property
+    def surging(self) -> bool:
+        return self.move.strategy is Strategy.SURGE
+
+    def pod(self, name: str | None, uid: str | None) -> Pod | None:
+        found = self._snapshot.pods.find(self.namespace, name or "")
+        return found if found and found.uid == uid else None
+
+    @property
+    def old(self) -> Pod | None:
+        return self.pod(self.move.pod, self.move.pod_uid)
+
+    @property
+    def old_is_leaving(self) -> bool:
+        return self.old is None or not self.old.live
+
+    @property
+    def begun(self) -> bool:
+        """The old pod no longer counts toward its workload's replicas."""
+        return self.old is None or not self.old.live or self.old.released
+
+    @property
+    def replacement(self) -> Pod | None:
+        found = self.pod(self.move.replacement, self.move.replacement_uid)
+        return found if found and found.live else None
+
+    @property
+    def siblings(self) -> list[Move]:
+        record = self._snapshot.records.find(*self.key)
+        return [move for move in (record.moves if record else ()) if move.id != self.move.id]
+
+    def newcomer(self) -> Pod | None:
+        """The first pod that its owner has made since the move began, and that no move has."""
+        move = self.move
+        taken = {move.pod_uid, *move.newest_uids, *(s.replacement_uid for s in self.siblings)}
+        found = [
+            pod
+            for pod in self._snapshot.pods_of.on((self.namespace, str(move.owner))).values()
+            if pod.live and pod.created >= move.newest and pod.uid not in taken
+            if move.owner.kind != "StatefulSet" or pod.name == move.pod
+        ]
+        return min(found, key=lambda pod: (not pod.gates, pod.created, pod.name), default=None)
+
+    @property
+    def available_at(self) -> float | None:
+        pod = self.replacement
+        if pod is None or pod.ready_since is None:
+            return None
+        # The condition's time is cut to a second.
+        return pod.ready_since + self.move.min_ready + 1 if self.move.min_ready else 0.0
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the owner cannot make pods."""
+        owner = self._snapshot.workload(self.namespace, self.move.owner)
+        return owner.failure if owner else None
+
+    def lost_target(self) -> str | None:
+        pod = self.replacement
+        name = pod.node if pod and pod.node else self.move.target
+        node = self._snapshot.nodes.get(name)
+        if node is None or node.terminating or node.unschedulable or not node.ready:
+            return f"node {name} became unavailable"
+        return None
+
+    def interruption(self) -> str | None:
+        """What has changed, so that the plan behind this move no longer stands."""
+        move, snapshot = self.move, self._snapshot
+        policy = snapshot.policies.find(self.namespace, move.policy)
+        if policy is None or policy.uid != move.policy_uid:
+            return "the policy was deleted"
+        if not isinstance(policy, Policy) or policy.generation != move.policy_generation:
+            return "the policy changed"
+        if move.replicas is not None:
+            workload = snapshot.workload(self.namespace, move.workload)
+            owner = snapshot.workload(self.namespace, move.owner)
+            if workload is None or workload.terminating:
+                return f"{move.workload} was deleted"
+            if workload.replicas != move.replicas:
+                return f"{move.workload} was scaled"
+            revisions = snapshot.children.on((self.namespace, str(move.workload))).values()
+            other_revision = any(r.replicas and r.uid != move.owner.uid for r in revisions)
+            if owner is None or not owner.replicas or workload.updating or other_revision:
+                return f"{move.workload} began a rollout"
+        if self.surging and self.old and self.old.live and self.old.protected_by:
+            until = self.old.protected_until
+            if until is None or until > move.started:
+                return f"{move.pod} was marked {self.old.protected_by}"
+        return self.lost_target()

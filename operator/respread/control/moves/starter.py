@@ -1,0 +1,197 @@
+"""Turns plans into moves: checks each against the live cluster, records it and sets it going."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+
+import structlog
+from msgspec.structs import replace
+
+from respread.control import history
+from respread.control.confirm import Confirmation
+from respread.control.context import Context
+from respread.control.journal import GroupKey
+from respread.control.moves.mover import Mover
+from respread.control.registrar import Registrar
+from respread.control.workers import Tasks, Workers, retry_pause
+from respread.kube import pods
+from respread.model import marks
+from respread.model.plan import Order
+from respread.model.policy import Steering, Strategy
+from respread.model.records import Move, Record
+from respread.model.selector import Selector
+
+log = structlog.get_logger()
+
+PARALLEL = 4
+# Refusals that do not depend on who asks, so a replacement would meet them too.
+CERTAIN_REFUSALS = ("violates PodSecurity", "failed quota")
+
+
+class Starter:
+    def __init__(
+        self,
+        context: Context,
+        tasks: Tasks,
+        registrar: Registrar | None,
+        settled: Callable[[str], bool],
+        on_end: Callable[[], None],
+    ) -> None:
+        self._context = context
+        self._tasks = tasks
+        self._registrar = registrar
+        self._settled = settled
+        self._on_end = on_end
+        self._waiting: dict[GroupKey, str] = {}  # first come, first served; with the policy's name
+        self._checking: set[GroupKey] = set()
+        self._slots = asyncio.Semaphore(PARALLEL)
+        self.store = Workers("store a record", context.journal.flush, tasks)
+        self.moving: set[str] = set()
+
+    def offer(self, key: GroupKey, policy: str) -> None:
+        self._waiting[key] = policy
+
+    def dispatch(self) -> None:
+        context = self._context
+        if context.stopping or not context.picture.fresh:
+            return
+        room = context.settings.max_in_flight - len(self.moving) - len(self._checking)
+        chosen: list[GroupKey] = []
+        for key in self._waiting:
+            if len(chosen) >= room:
+                break
+            if key not in self._checking and self._settled(key[0]):
+                chosen.append(key)
+        for key in chosen:
+            self._checking.add(key)
+            self._tasks.spawn(self._consider(key, self._waiting.pop(key)))
+
+    def resume(self, record: Record) -> None:
+        for move in record.moves:
+            log.info("taking up a move", namespace=record.namespace, pod=move.pod, step=move.step)
+            self._launch((record.namespace, record.group), move, resumed=True)
+
+    async def _consider(self, key: GroupKey, policy: str) -> None:
+        try:
+            async with self._slots:
+                await self._try(key, policy)
+        except Exception as error:
+            await asyncio.sleep(retry_pause("start a move", error, 3, group="/".join(key)))
+            self.offer(key, policy)
+        finally:
+            self._checking.discard(key)
+        self._context.picture.stir()
+
+    async def _try(self, key: GroupKey, policy: str) -> None:
+        context = self._context
+        order = context.fleet.order(*key, time.time())
+        if order is None:
+            return
+        confirmed, admitted = await asyncio.gather(
+            self._confirm(key[0], policy, order), self._admitted(key, order)
+        )
+        if not admitted or context.stopping:
+            return
+        # From here to the record nothing is awaited, so the plan is of this very snapshot.
+        now = time.time()
+        current = context.fleet.order(*key, now)
+        plan = context.fleet.group_plan(*key)
+        owner = context.snapshot.policies.find(key[0], policy)
+        if current is None or plan is None or owner is None:
+            return
+        if not confirmed or current != order or not self._settled(key[0]):
+            self.offer(key, policy)
+            return
+        workloads = (context.snapshot.workload(key[0], ref) for ref in plan.workloads)
+        revision = marks.group_digest(
+            repr([owner.uid, owner.generation, *((w.uid, w.replicas) for w in workloads if w)])
+        )
+        context.journal.edit(key, lambda r: history.noting_relapse(r, plan, revision, now))
+        backoff = context.journal.record(key).backoff
+        if backoff and backoff.until > now:
+            self.store.ask(key)
+            return
+        move = self._move(key, order, now)
+        move = replace(
+            move, policy=policy, policy_uid=owner.uid, policy_generation=owner.generation
+        )
+        context.journal.edit(key, lambda record: history.started(record, move, plan, revision))
+        self._launch(key, move, resumed=False)
+
+    async def _confirm(self, namespace: str, policy: str, order: Order) -> bool:
+        confirmation = Confirmation(self._context.api, self._context.picture)
+        confirmation.policy(namespace, policy)
+        confirmation.workload(namespace, order.workload)
+        confirmation.node(order.move.source)
+        confirmation.node(order.move.target)
+        confirmation.pods_on(order.move.target)
+        workload = self._context.snapshot.workload(namespace, order.workload)
+        confirmation.pods(
+            namespace, workload.selector if workload else Selector.of(order.pod.labels)
+        )
+        return await confirmation.holds()
+
+    async def _admitted(self, key: GroupKey, order: Order) -> bool:
+        """Asks by dry runs. A no goes into the record, and the planner then goes around it."""
+        api, owner = self._context.api, order.pod.owner
+        registrar = self._registrar if order.steering is Steering.NOMINATE else None
+        if registrar and (problem := await registrar.problem_in(key[0])):
+            return self._hold(key, "webhook_unreached", problem)
+        if owner is None or owner.kind not in ("ReplicaSet", "ReplicationController"):
+            return True
+        refusal = await pods.admission_refusal(api, key[0], owner) or ""
+        if order.strategy is Strategy.SURGE and "exceeded quota" in refusal:
+            return self._hold(key, "surge_refused", refusal)
+        if any(words in refusal for words in CERTAIN_REFUSALS):
+            return self._hold(key, "backoff", f"a replacement would be refused: {refusal}")
+        return True
+
+    def _hold(self, key: GroupKey, field: str, cause: str) -> bool:
+        log.warning("a move cannot start as planned", group="/".join(key), cause=cause)
+        earlier = getattr(self._context.journal.record(key), field)
+        hold = history.longer(earlier, cause, time.time(), limit=600)
+        self._context.journal.edit(key, lambda record: replace(record, **{field: hold}))
+        self.store.ask(key)
+        return False
+
+    def _move(self, key: GroupKey, order: Order, now: float) -> Move:
+        snapshot, pod = self._context.snapshot, order.pod
+        assert pod.owner is not None
+        workload = snapshot.workload(key[0], order.workload)
+        siblings = list(snapshot.pods_of.on((key[0], str(pod.owner))).values())
+        newest = max(sibling.created for sibling in siblings)
+        # A pod that another move has released may yet be given back, and must not look new.
+        released = [move.pod_uid for move in self._context.journal.record(key).moves]
+        return Move(
+            id=secrets.token_hex(6),
+            policy="",
+            pod=pod.name,
+            pod_uid=pod.uid,
+            source=order.move.source,
+            target=order.move.target,
+            strategy=order.strategy,
+            steering=order.steering,
+            owner=pod.owner,
+            workload=order.workload,
+            replicas=workload.replicas if workload else None,
+            template_hash=pod.labels.get(marks.TEMPLATE_HASH, ""),
+            newest=newest,
+            newest_uids=(*(s.uid for s in siblings if s.created == newest), *released),
+            placeholder=order.move.placeholder,
+            closed=order.close,
+            started=now,
+            deadline=now + order.timeout,
+            min_ready=order.min_ready,
+        )
+
+    def _launch(self, key: GroupKey, move: Move, *, resumed: bool) -> None:
+        async def carry_out() -> None:
+            await Mover(self._context, key, move, resumed=resumed).run()
+            self.moving.discard(move.id)
+            self.store.ask(key)
+            self._on_end()
+            self._context.picture.stir()
+
+        self.moving.add(move.id)
+        self._tasks.spawn(carry_out())

@@ -1,0 +1,113 @@
+"""Getting a move's replacement onto its target."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from respread.control.context import Context
+from respread.control.moves.scene import Scene
+from respread.kube import nodes, placeholders, pods
+from respread.kube.api import Api, ApiError
+from respread.model import marks
+from respread.model.objects import Pod
+from respread.model.policy import Steering
+
+# How long our own writes may take to come back through the watches.
+ECHO = 10.0
+
+Wait = Callable[[Callable[[], bool], str], Awaitable[None]]
+
+
+class Steerer:
+    def __init__(self, context: Context, scene: Scene) -> None:
+        self._context = context
+        self._scene = scene
+        self._reopened = False
+
+    async def prepare(self) -> None:
+        """All that must be in place before the replacement exists."""
+        context, move = self._context, self._scene.move
+        if move.steering is not Steering.NOMINATE and (placeholder := self._placeholder()):
+            await placeholders.delete(context.api, placeholder)
+            await self._echo(lambda: self._placeholder() is None)
+        await self._each_closed_node(nodes.close)
+        known = context.snapshot.nodes
+        # Once our watch has shown a taint, the scheduler's very likely has too.
+        await self._echo(
+            lambda: all(known[n].closed_by == move.id for n in move.closed if n in known)
+        )
+
+    async def steer(self, wait: Wait) -> None:
+        api, scene, move = self._context.api, self._scene, self._scene.move
+        pod = scene.replacement
+        if pod is None or marks.GATE not in pod.gates:
+            return
+        # While it is gated, the nomination reserves the room.
+        await pods.nominate(api, pod, move.target)
+        if placeholder := self._placeholder():
+            await placeholders.delete(api, placeholder)
+            await wait(lambda: self._placeholder() is None, f"{placeholder.name} did not go")
+        if self._repelled_by_old(pod):
+            await wait(lambda: scene.old is None, f"{move.pod} did not terminate")
+        await pods.lift_gate(api, pod)
+
+    async def enforce_deadline(self) -> float | None:
+        """Reopens nodes that have been closed too long. Returns when to ask again."""
+        move = self._scene.move
+        if not move.closed or self._reopened:
+            return None
+        deadline = move.started + self._context.settings.max_closed_seconds
+        if time.time() < deadline:
+            return deadline
+        await self.reopen()
+        return None
+
+    async def reopen(self) -> None:
+        if not self._reopened:
+            await self._each_closed_node(nodes.reopen)
+            self._reopened = True
+
+    async def let_go(self) -> None:
+        """Leaves a replacement that outlives its move to the scheduler."""
+        scene = self._scene
+        pod = scene.replacement or scene.newcomer()
+        if pod and marks.GATE in pod.gates:
+            # An evicted pod's replacement is still best placed where the plan had it.
+            target = None if scene.surging or scene.lost_target() else scene.move.target
+            if pod.nominated != target:
+                await pods.nominate(self._context.api, pod, target)
+            await pods.lift_gate(self._context.api, pod)
+
+    def _placeholder(self) -> Pod | None:
+        name = self._scene.move.placeholder
+        found = self._context.snapshot.pods.find(self._scene.namespace, name) if name else None
+        # One made since, under the same name, holds other room.
+        return (
+            found if found and found.placeholder and found.node == self._scene.move.target else None
+        )
+
+    def _repelled_by_old(self, pod: Pod) -> bool:
+        """A terminating pod still repels, and one failed try would cost the nomination."""
+        move, known = self._scene.move, self._context.snapshot.nodes
+        if self._scene.surging or move.source not in known or move.target not in known:
+            return False
+        source, target = known[move.source].labels, known[move.target].labels
+        return any(
+            term.topology_key in source
+            and source[term.topology_key] == target.get(term.topology_key)
+            and term.selector is not None
+            and term.selector.matches(pod.labels)
+            for term in pod.shape.anti_affinity
+        )
+
+    async def _each_closed_node(self, write: Callable[[Api, str, str], Awaitable[None]]) -> None:
+        move = self._scene.move
+        writes = (write(self._context.api, node, move.id) for node in move.closed)
+        # All of them end before an error is raised, so that none can land after its own undoing.
+        for result in await asyncio.gather(*writes, return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+
+    async def _echo(self, seen: Callable[[], bool]) -> None:
+        if not await self._context.picture.until(seen, ECHO):
+            raise ApiError(0, "our own write did not come back through the watch")

@@ -1,0 +1,132 @@
+"""The snapshot, kept current by watches, and ways to wait on it and to doubt it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterable
+
+import msgspec
+import structlog
+
+from respread.kube.api import Api
+from respread.kube.decode import KINDS, DecodeError, Kind
+from respread.kube.watch import Watch
+from respread.model.snapshot import Change, Item, Snapshot
+
+log = structlog.get_logger()
+
+
+class Picture:
+    def __init__(self, api: Api) -> None:
+        self.snapshot = Snapshot()
+        self.listeners: list[Callable[[Change], None]] = []
+        self.watches = [
+            Watch(api, name, kind.path(), _Feed(self, kind), self.stir)
+            for name, kind in KINDS.items()
+        ]
+        self._waiters: set[asyncio.Future[None]] = set()
+
+    @property
+    def fresh(self) -> bool:
+        return all(watch.fresh for watch in self.watches)
+
+    async def run(self) -> None:
+        await asyncio.gather(*(watch.run() for watch in self.watches))
+
+    def reconnect(self) -> None:
+        for watch in self.watches:
+            watch.reconnect()
+
+    def put(self, item: Item) -> None:
+        self._announce(self.snapshot.put(item))
+
+    def remove(self, item: Item) -> None:
+        self._announce(self.snapshot.remove(item))
+
+    def stir(self) -> None:
+        """Has every waiter look again."""
+        for waiter in self._waiters:
+            _wake(waiter)
+        self._waiters.clear()
+
+    async def stirred(self, timeout: float | None = None) -> None:
+        loop = asyncio.get_running_loop()
+        waiter: asyncio.Future[None] = loop.create_future()
+        self._waiters.add(waiter)
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._waiters.discard, waiter)
+            if timeout is not None:
+                stack.callback(loop.call_later(timeout, _wake, waiter).cancel)
+            await waiter
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while not condition():
+            left = None if deadline is None else deadline - time.monotonic()
+            if left is not None and left <= 0:
+                return False
+            await self.stirred(left)
+        return True
+
+    def _announce(self, change: Change | None) -> None:
+        if change:
+            for listener in self.listeners:
+                listener(change)
+            self.stir()
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+class _Feed:
+    """Carries one kind from its watch into the snapshot."""
+
+    def __init__(self, picture: Picture, kind: Kind) -> None:
+        self._picture = picture
+        self._kind = kind
+        self._unseen: dict[tuple[str, str], Item] = {}
+
+    def begin_list(self) -> None:
+        self._unseen = {_key(item): item for item in self._held()}
+
+    def put(self, raw: msgspec.Raw) -> None:
+        if item := self._decode(raw):
+            if self._unseen:
+                self._unseen.pop(_key(item), None)
+            self._picture.put(item)
+
+    def remove(self, raw: msgspec.Raw) -> None:
+        if item := self._decode(raw):
+            self._picture.remove(item)
+
+    def end_list(self) -> None:
+        ghosts, self._unseen = self._unseen, {}
+        for ghost in ghosts.values():
+            self._picture.remove(ghost)
+
+    def _decode(self, raw: msgspec.Raw) -> Item | None:
+        try:
+            return self._kind.decode(raw).item
+        except DecodeError as error:
+            log.error("cannot read an object", kind=self._kind.name, cause=str(error))
+            return None
+
+    def _held(self) -> Iterable[Item]:
+        snapshot, kind = self._picture.snapshot, self._kind.name
+        held: dict[str, Iterable[Item]] = {
+            "Node": snapshot.nodes.values(),
+            "Namespace": snapshot.namespaces.values(),
+            "PersistentVolume": snapshot.volumes.values(),
+            "Pod": snapshot.pods.every(),
+            "PodDisruptionBudget": snapshot.budgets.every(),
+            "Service": snapshot.services.every(),
+            "PersistentVolumeClaim": snapshot.claims.every(),
+            "ResourceQuota": snapshot.quotas.every(),
+        }
+        return held.get(kind, (w for w in snapshot.workloads.every() if w.kind == kind))
+
+
+def _key(item: Item) -> tuple[str, str]:
+    return getattr(item, "namespace", ""), getattr(item, "name", "")

@@ -1,0 +1,181 @@
+"""Makes a namespace's placeholders, deletion costs and bindings match its plans."""
+
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from respread.control import history
+from respread.control.confirm import Confirmation
+from respread.control.context import Context, Event
+from respread.control.journal import GroupKey
+from respread.control.moves.undo import LOWEST_COST
+from respread.kube import placeholders, pods
+from respread.kube.api import ApiError
+from respread.model import marks
+from respread.model.objects import Owner, Pod
+from respread.model.plan import GroupPlan, Placeholder, PolicyPlan
+from respread.model.reasons import Reason
+from respread.model.selector import Selector
+
+ECHO = 2.0  # for our own write to come back, so that the next pass does not repeat it
+
+
+def asks_for_upkeep(plan: PolicyPlan) -> bool:
+    return any(g.placeholders or g.expired or g.costs or g.bindings for g in plan.groups)
+
+
+def needs_upkeep(pod: Pod) -> bool:
+    return pod.live and (pod.placeholder or pod.cost_marked)
+
+
+class Upkeep:
+    def __init__(self, context: Context, image: str, store: Callable[[GroupKey], None]) -> None:
+        self._context = context
+        self._image = image
+        self._store = store
+        # Namespaces where pods may carry something of ours, with or without a policy.
+        self.kept = {pod.namespace for pod in context.snapshot.pods.every() if needs_upkeep(pod)}
+
+    async def tend(self, namespace: str) -> None:
+        context = self._context
+        if context.settings.paused or context.stopping:
+            return
+        names = list(context.snapshot.policies.on(namespace))
+        failures: list[ApiError] = []
+        for name in names:
+            try:
+                await self._tend_placeholders(namespace, name)
+                await self._bind(namespace, name)
+            except ApiError as error:
+                failures.append(error)
+        await self._tend_costs(namespace)
+        if failures:
+            raise failures[0]
+
+    def _plan(self, namespace: str, policy: str) -> PolicyPlan | None:
+        """None also where what it wants is not known: then what it has is left as it is."""
+        plan = self._context.fleet.plan(namespace, policy)
+        unknown = plan and plan.reason in (Reason.INVALID_SPEC, Reason.PLANNING_FAILED)
+        return None if unknown or not self._context.picture.fresh else plan
+
+    async def _tend_placeholders(self, namespace: str, policy: str) -> None:
+        context = self._context
+        if (plan := self._plan(namespace, policy)) is None:
+            return
+        owner = Owner(marks.KIND, policy, plan.uid, marks.API_VERSION)
+        groups = [group for group in plan.groups if group.may_write]
+        held = dict(context.snapshot.pods_of.on((namespace, str(owner))))
+        for group in groups:
+            if expired := [name for name in group.expired if name in held and held[name].live]:
+                cause = f"no node came for placeholder {expired[0]}; is its zone out of stock?"
+                self._back_off((namespace, group.name), cause)
+        wanted = {p.name for g in groups for p in g.placeholders if p.name not in g.expired}
+        for pod in held.values():
+            in_use = any(m.placeholder == pod.name for m in context.journal.moves_in(namespace))
+            if pod.placeholder and pod.live and pod.name not in wanted and not in_use:
+                await placeholders.delete(context.api, pod)
+        for group in groups:
+            for placeholder in group.placeholders:
+                if not placeholder.exists and not await self._create(
+                    owner, plan, group, placeholder
+                ):
+                    break
+
+    async def _create(
+        self, owner: Owner, plan: PolicyPlan, group: GroupPlan, placeholder: Placeholder
+    ) -> bool:
+        context, namespace = self._context, plan.namespace
+
+        def exists() -> bool:
+            return context.snapshot.pods.find(namespace, placeholder.name) is not None
+
+        hold = context.journal.record((namespace, group.name)).prewarm_backoff
+        if hold and hold.until > time.time():
+            return False
+        if exists():
+            return True
+        try:
+            made = await placeholders.create(
+                context.api, namespace, owner, placeholder, self._image
+            )
+        except ApiError as error:
+            if error.passing:
+                raise
+            self._back_off((namespace, group.name), f"a placeholder was refused: {error}")
+            return False
+        if made:
+            where = f"{placeholder.topology_key}={placeholder.domain}"
+            self._post(plan, "PlaceholderCreated", f"{group.name}: {placeholder.name} in {where}")
+        await context.picture.until(exists, ECHO)
+        return True
+
+    def _back_off(self, key: GroupKey, cause: str) -> None:
+        earlier, now = self._context.journal.record(key).prewarm_backoff, time.time()
+        if earlier is None or earlier.until <= now:
+            hold = history.longer(earlier, cause, now)
+            self._context.journal.edit(key, lambda record: replace(record, prewarm_backoff=hold))
+            self._store(key)
+
+    async def _bind(self, namespace: str, policy: str) -> None:
+        """One pod a group and pass: each binding leads to a new plan, and so to the next."""
+        context = self._context
+        plan = self._plan(namespace, policy)
+        for group in plan.groups if plan else ():
+            if plan is None or not (group.may_bind and group.bindings):
+                continue
+            binding = group.bindings[0]
+            pod = context.snapshot.pods.find(namespace, binding.pod)
+            if pod is None or pod.node:
+                continue
+            confirmation = Confirmation(context.api, context.picture)
+            confirmation.policy(namespace, policy)
+            confirmation.node(binding.node)
+            confirmation.pods_on(binding.node)
+            confirmation.pods(namespace, Selector.of(pod.labels))
+            if not await confirmation.holds():
+                raise ApiError(0, "the picture of the cluster was behind")
+            context.fleet.order(namespace, group.name, time.time())  # plans the group afresh
+            fresh = context.fleet.group_plan(namespace, group.name)
+            if not (fresh and fresh.may_bind and fresh.bindings[:1] == (binding,)):
+                continue
+            if await pods.bind(context.api, pod, binding.node):
+                context.metrics.bindings.inc()
+                text = f"{group.name}: {pod.name} to {binding.node}: {binding.why}"
+                self._post(plan, "Bound", text)
+                await self._changed(pod)
+
+    async def _tend_costs(self, namespace: str) -> None:
+        context = self._context
+        plans = [self._plan(namespace, name) for name in context.snapshot.policies.on(namespace)]
+        groups = [group for plan in plans if plan for group in plan.groups if group.may_write]
+        wanted = {name: cost for group in groups for name, cost in group.costs.items()}
+        marked = [
+            pod.name for pod in context.snapshot.pods.on(namespace).values() if pod.cost_marked
+        ]
+        last = None
+        for name in sorted({*wanted, *marked}):
+            pod = context.snapshot.pods.find(namespace, name)
+            if pod is None or not pod.live or self._belongs_to_a_move(pod):
+                continue
+            foreign = pod.deletion_cost is not None and not pod.cost_is_ours
+            if name in wanted and not foreign:
+                if pod.deletion_cost != wanted[name]:
+                    await pods.set_cost(context.api, last := pod, wanted[name])
+            elif pod.cost_marked and all(plans) and context.picture.fresh:
+                await pods.clear_cost(context.api, last := pod)
+        if last:
+            await self._changed(last)
+
+    def _belongs_to_a_move(self, pod: Pod) -> bool:
+        moves = self._context.journal.moves_in(pod.namespace)
+        # An undo may also have marked a newcomer that its record does not name.
+        undoing = bool(moves) and pod.deletion_cost == LOWEST_COST
+        return undoing or any(move.replacement_uid == pod.uid for move in moves)
+
+    async def _changed(self, pod: Pod) -> None:
+        snapshot = self._context.snapshot
+        await self._context.picture.until(lambda: snapshot.current(pod) != pod, ECHO)
+
+    def _post(self, plan: PolicyPlan, reason: str, message: str) -> None:
+        self._context.post(Event(plan.namespace, plan.name, plan.uid, reason, message))

@@ -1,0 +1,181 @@
+"""Requests to the API server. Nothing here retries, so callers see every answer."""
+
+import contextlib
+import urllib.request
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+import aiohttp
+import msgspec
+from kubernetes.aio.client.rest import RESTClientObject
+
+from respread import __version__
+from respread.kube.credentials import Credentials, CredentialsError
+
+Json = dict[str, Any]
+
+MERGE = "application/merge-patch+json"
+STRATEGIC = "application/strategic-merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+
+READ_TIMEOUT = 30.0
+# A write that passes the fence at its last moment must end before the Lease can change hands.
+WRITE_TIMEOUT = 4.5
+
+
+class ApiError(Exception):
+    """A refusal by the API server, or with status 0, no answer from it."""
+
+    def __init__(
+        self, status: int, message: str, causes: tuple[str, ...] = (), retry_after: float = 0.0
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.causes = causes
+        self.retry_after = retry_after
+
+    @classmethod
+    def of(cls, status: int, body: bytes, retry_after: str = "") -> "ApiError":
+        wait = float(retry_after) if retry_after.isdigit() else 0.0
+        try:
+            answer = msgspec.json.decode(body)
+            causes = (answer.get("details") or {}).get("causes") or ()
+            reasons = tuple(cause.get("reason", "") for cause in causes)
+            return cls(status, answer["message"], reasons, wait)
+        except (msgspec.DecodeError, AttributeError, KeyError):
+            text = body[:200].decode(errors="replace").strip()
+            return cls(status, text or f"HTTP {status}", (), wait)
+
+    @property
+    def passing(self) -> bool:
+        """The same request may well succeed in a moment."""
+        return self.status in (0, 401, 408, 429) or self.status >= 500
+
+
+class FencedError(aiohttp.ClientOSError):
+    def __str__(self) -> str:
+        return "this replica does not hold the Lease"
+
+
+@contextlib.contextmanager
+def tolerating(*statuses: int) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
+
+
+class _Transport(RESTClientObject):  # type: ignore[misc]
+    def session(self) -> aiohttp.ClientSession:
+        session: aiohttp.ClientSession = self._create_pool_manager()
+        return session
+
+
+class Api:
+    def __init__(self, credentials: Credentials, user_agent: str) -> None:
+        """The credentials must have been loaded."""
+        self._credentials = credentials
+        configuration = credentials.configuration
+        # Watches hold their connections, so a cap could leave none for the Lease.
+        configuration.connection_pool_maxsize = 0
+        configuration.client_session_kwargs = {
+            "middlewares": (self._sign,),
+            "headers": {"User-Agent": user_agent, "Accept-Encoding": "identity"},
+            "proxy": configuration.proxy,
+            # This costs a trip to a thread on each request, so only where it has a use.
+            "trust_env": "https" in urllib.request.getproxies(),
+            "read_bufsize": 2**17,
+        }
+        self._transport = _Transport(configuration)
+        self.server: str = configuration.host
+        # Asked before every write but those to a Lease, kopf's included.
+        self.may_write: Callable[[], bool] = lambda: True
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def connect(
+        cls, kubeconfig: str | None, context: str | None, identity: str
+    ) -> AsyncIterator["Api"]:
+        credentials = Credentials(kubeconfig, context)
+        await credentials.refresh()
+        try:
+            api = cls(credentials, f"respread/{__version__} ({identity})")
+        except OSError as error:
+            raise CredentialsError(f"cannot use the kubeconfig's certificates: {error}") from error
+        try:
+            yield api
+        finally:
+            await api._transport.close()
+
+    def session(self) -> aiohttp.ClientSession:
+        """A new session with the same credentials and the same fence."""
+        return self._transport.session()
+
+    async def _sign(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        await self._refresh()
+        writes = request.method != "GET" and "/coordination.k8s.io/" not in request.url.path
+        if writes and not self.may_write():
+            raise FencedError
+        if authorization := self._credentials.authorization:
+            request.headers["Authorization"] = authorization
+        request.server_hostname = self._credentials.configuration.tls_server_name
+        response = await send(request)
+        if response.status == 401:
+            await self._refresh(rejected=True)
+        return response
+
+    async def _refresh(self, *, rejected: bool = False) -> None:
+        if await self._credentials.refresh(rejected=rejected):
+            fresh = self._credentials.configuration
+            if fresh.cert_file:
+                self._transport.ssl_context.load_cert_chain(fresh.cert_file, fresh.key_file)
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        url = self.server + path + (f"?{urlencode(query)}" if query else "")
+        total = timeout or (READ_TIMEOUT if method == "GET" else WRITE_TIMEOUT)
+        limits = aiohttp.ClientTimeout(total=total, connect=5, ceil_threshold=total + 1)
+        try:
+            answer = await self._transport.request(
+                method, url, dict(headers or {}), body, _request_timeout=limits
+            )
+            async with answer.response as response:
+                if response.status >= 300:
+                    wait = response.headers.get("Retry-After", "")
+                    raise ApiError.of(response.status, await response.read(), wait)
+                yield response
+        except TimeoutError as error:
+            raise ApiError(0, f"{self.server} did not answer in time") from error
+        except FencedError as error:
+            raise ApiError(0, str(error)) from error
+        except (aiohttp.ClientError, OSError) as error:
+            raise ApiError(0, f"cannot reach {self.server}: {error}") from error
+
+    async def raw(self, method: str, path: str, body: object = None, **options: Any) -> bytes:
+        async with self.open(method, path, body, **options) as response:
+            return await response.read()
+
+    async def send(self, method: str, path: str, body: object = None, **options: Any) -> Json:
+        answer: Json = msgspec.json.decode(await self.raw(method, path, body, **options))
+        return answer
+
+    async def find(self, path: str, **options: Any) -> Json | None:
+        with tolerating(404):
+            return await self.send("GET", path, **options)
+        return None
+
+    async def patch(self, path: str, body: object, kind: str = MERGE) -> Json:
+        return await self.send("PATCH", path, body, headers={"Content-Type": kind})

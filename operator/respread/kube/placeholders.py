@@ -1,0 +1,124 @@
+"""Pause pods that hold room in a domain."""
+
+from respread.kube import pods
+from respread.kube.api import Api, Json, tolerating
+from respread.kube.decode import KINDS
+from respread.model import marks, units
+from respread.model.objects import Owner, Pod
+from respread.model.plan import Placeholder
+from respread.model.selector import NodeTerm, Requirement, Selector
+from respread.model.shape import PodTerm, Shape
+
+NOBODY = 65535
+
+
+async def create(
+    api: Api, namespace: str, policy: Owner, placeholder: Placeholder, image: str
+) -> bool:
+    """False if it is there already."""
+    with tolerating(409):
+        await api.send("POST", KINDS["Pod"].path(namespace), manifest(policy, placeholder, image))
+        return True
+    return False
+
+
+async def delete(api: Api, pod: Pod) -> None:
+    with tolerating(404, 409):
+        await api.send("DELETE", pods.path(pod), {"preconditions": {"uid": pod.uid}})
+
+
+def manifest(policy: Owner, placeholder: Placeholder, image: str) -> Json:
+    shape = placeholder.shape
+    domain = Requirement(placeholder.topology_key, "In", (placeholder.domain,))
+    affinity: Json = {"nodeAffinity": _required({"nodeSelectorTerms": _node_terms(shape, domain)})}
+    if shape.anti_affinity:
+        affinity["podAntiAffinity"] = _required([_pod_term(term) for term in shape.anti_affinity])
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": placeholder.name,
+            "labels": dict(placeholder.labels),
+            "annotations": {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"},
+            "ownerReferences": [pods.controller_reference(policy)],
+        },
+        "spec": {
+            "priorityClassName": marks.PLACEHOLDER_PRIORITY_CLASS,
+            "terminationGracePeriodSeconds": 0,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "nodeSelector": {placeholder.topology_key: placeholder.domain},
+            "affinity": affinity,
+            "tolerations": [
+                {"key": t.key, "operator": t.operator, "value": t.value, "effect": t.effect}
+                for t in shape.tolerations
+            ],
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": NOBODY,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [
+                {
+                    "name": "pause",
+                    "image": image,
+                    "resources": _resources(shape),
+                    "securityContext": {
+                        "allowPrivilegeEscalation": False,
+                        "readOnlyRootFilesystem": True,
+                        "capabilities": {"drop": ["ALL"]},
+                    },
+                }
+            ],
+        },
+    }
+
+
+def _required(value: object) -> Json:
+    return {"requiredDuringSchedulingIgnoredDuringExecution": value}
+
+
+def _resources(shape: Shape) -> Json:
+    requests, limits = dict(shape.requests), dict(shape.limits)
+    for name, value in requests.items():
+        if "/" in name or name.startswith("hugepages-"):
+            limits[name] = value  # these cannot be overcommitted
+        elif name in limits:
+            limits[name] = max(limits[name], value)
+    # A limit with no request would become the request.
+    limits = {name: value for name, value in limits.items() if name in requests}
+    return {
+        side: {name: units.spelled(name, value) for name, value in amounts.items()}
+        for side, amounts in (("requests", requests), ("limits", limits))
+    }
+
+
+def _expressions(*requirements: Requirement) -> list[Json]:
+    return [
+        {"key": r.key, "operator": r.operator, "values": list(r.values)}
+        for r in dict.fromkeys(requirements)
+    ]
+
+
+def _node_terms(shape: Shape, domain: Requirement) -> list[Json]:
+    always = (*shape.node_selector.requirements, domain)
+    return [
+        {
+            "matchExpressions": _expressions(*term.labels.requirements, *always),
+            "matchFields": _expressions(*term.fields.requirements),
+        }
+        for term in shape.node_affinity or (NodeTerm(),)
+    ]
+
+
+def _label_selector(selector: Selector | None) -> Json | None:
+    return None if selector is None else {"matchExpressions": _expressions(*selector.requirements)}
+
+
+def _pod_term(term: PodTerm) -> Json:
+    return {
+        "topologyKey": term.topology_key,
+        "labelSelector": _label_selector(term.selector),
+        "namespaces": list(term.namespaces),
+        "namespaceSelector": _label_selector(term.namespace_selector),
+    }

@@ -1,0 +1,192 @@
+"""A paged list and then a watch, kept going through every fault."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Protocol
+
+import msgspec
+import structlog
+
+from respread.kube.api import Api, ApiError
+
+log = structlog.get_logger()
+
+PAGE = 500
+# The server ends each watch after about this long. One that outlives it has stalled.
+WATCH_SECONDS = 30
+STALL_MARGIN = 5
+SLICE = 0.004  # seconds of decoding between turns of the event loop
+METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
+
+
+class _Meta(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = msgspec.field(name="continue", default="")
+
+
+class _Versioned(msgspec.Struct):
+    metadata: _Meta
+
+
+class _Page(msgspec.Struct):
+    metadata: _Meta
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+_read_page = msgspec.json.Decoder(_Page).decode
+_read_event = msgspec.json.Decoder(_Event).decode
+_read_version = msgspec.json.Decoder(_Versioned).decode
+
+
+class Sink(Protocol):
+    def begin_list(self) -> None: ...
+
+    def put(self, raw: msgspec.Raw) -> None: ...
+
+    def remove(self, raw: msgspec.Raw) -> None: ...
+
+    def end_list(self) -> None:
+        """Drops all that was not put since `begin_list`: it went while nobody watched."""
+
+
+async def pages(
+    api: Api, path: str, query: Mapping[str, str] | None = None, accept: str = "application/json"
+) -> AsyncIterator[tuple[list[msgspec.Raw], str]]:
+    """Each page's items, with the list's resource version."""
+    query = {**(query or {}), "limit": str(PAGE)}
+    while True:
+        page = _read_page(await api.raw("GET", path, query=query, headers={"Accept": accept}))
+        yield page.items or [], page.metadata.resource_version
+        if not page.metadata.next_page:
+            return
+        query = {"limit": str(PAGE), "continue": page.metadata.next_page} | {
+            key: value for key, value in query.items() if key.endswith("Selector")
+        }
+
+
+class Watch:
+    def __init__(
+        self,
+        api: Api,
+        kind: str,
+        path: str,
+        sink: Sink,
+        on_freshness: Callable[[], None],
+        *,
+        metadata_only: bool = False,
+    ) -> None:
+        self.kind = kind
+        self.fresh = False
+        self.error: ApiError | None = None
+        self.heard = time.monotonic()
+        self._api = api
+        self._path = path
+        self._sink = sink
+        self._on_freshness = on_freshness
+        self._accept = METADATA_ONLY if metadata_only else "application/json"
+        self._version = ""
+        self._attempt: asyncio.Task[None] | None = None
+        self._turn = 0.0
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            self._attempt = attempt = asyncio.create_task(self._follow())
+            try:
+                await asyncio.wait([attempt])
+            finally:
+                attempt.cancel()
+            if attempt.cancelled():
+                continue
+            failures = 1 if self.fresh else failures + 1
+            error = attempt.exception()
+            if not isinstance(error, ApiError):
+                log.error("a watch failed", kind=self.kind, exc_info=error)
+                error, self._version = ApiError(0, repr(error)), ""
+            elif error.status == 410 or "ResourceVersionTooLarge" in error.causes:
+                self._version = ""
+            elif failures == 1:
+                log.warning("a watch was cut", kind=self.kind, cause=str(error))
+            self.error = error
+            self._mark(fresh=False)
+            pause = min(0.05 * 2 ** min(failures, 10), 3.0) * random.uniform(0.5, 1)
+            await asyncio.sleep(max(pause, error.retry_after))
+
+    def reconnect(self) -> None:
+        """For when there is cause to think that the connection has died unnoticed."""
+        if self._attempt and self.fresh:
+            self._mark(fresh=False)
+            self._attempt.cancel()
+
+    def _mark(self, *, fresh: bool) -> None:
+        if fresh:
+            self.heard, self.error = time.monotonic(), None
+        self.fresh = fresh
+        self._on_freshness()
+
+    async def _follow(self) -> None:
+        if not self._version:
+            self._sink.begin_list()
+            version = ""
+            async for items, version in pages(  # noqa: B007 - the last page's is kept
+                self._api, self._path, accept=self._accept.format("List")
+            ):
+                for raw in items:
+                    self._sink.put(raw)
+                    await self._share_the_loop()
+            self._sink.end_list()
+            self._version = version
+        while True:
+            began = time.monotonic()
+            await self._watch()
+            if time.monotonic() - began < 1:
+                raise ApiError(0, "the server closed the watch at once")
+
+    async def _watch(self) -> None:
+        seconds = WATCH_SECONDS + random.randrange(WATCH_SECONDS // 3)
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(seconds),
+        }
+        headers = {"Accept": self._accept.format("")}
+        # A server that no longer has our version says so as its first event, after a 200.
+        confirm = asyncio.get_running_loop().call_later
+        async with self._api.open(
+            "GET", self._path, query=query, headers=headers, timeout=seconds + STALL_MARGIN
+        ) as response:
+            confirmation = confirm(0.1, lambda: self._mark(fresh=True))
+            try:
+                rest = b""
+                async for chunk in response.content.iter_any():
+                    self.heard = time.monotonic()
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for line in lines:
+                        self._apply(line)
+                        await self._share_the_loop()
+            finally:
+                confirmation.cancel()
+
+    def _apply(self, line: bytes) -> None:
+        event = _read_event(line)
+        if event.type == "ERROR":
+            body = bytes(event.object)
+            raise ApiError.of(msgspec.json.decode(body).get("code", 500), body)
+        if event.type == "DELETED":
+            self._sink.remove(event.object)
+        elif event.type != "BOOKMARK":
+            self._sink.put(event.object)
+        self._version = _read_version(event.object).metadata.resource_version
+
+    async def _share_the_loop(self) -> None:
+        if time.monotonic() > self._turn:
+            await asyncio.sleep(0)
+            self._turn = time.monotonic() + SLICE
