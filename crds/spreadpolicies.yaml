@@ -1,3 +1,4 @@
+# Generated from operator/respread/model by `python -m tools.generate`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -40,8 +40,11 @@ def definition() -> dict[str, Any]:
     }
 
 
-def as_yaml() -> str:
-    return yaml.safe_dump(definition(), sort_keys=False, width=100)
+def as_yaml(annotations: dict[str, str] | None = None) -> str:
+    crd = definition()
+    if annotations:
+        crd["metadata"]["annotations"] = annotations
+    return yaml.safe_dump(crd, sort_keys=False, width=100)
 
 
 def _root_schema() -> Schema:

@@ -192,9 +192,9 @@ spec:
   validations:
     - message: respread's webhook may see only new pods, and must fail open
       expression: >-
-        object.?webhooks.orValue([]).all(hook, hook.failurePolicy == 'Ignore' &&
-        hook.?rules.orValue([]).all(rule,
-        rule.resources == ['pods'] && rule.operations == ['CREATE']))
+        object.?webhooks.orValue([]).all(hook, hook in oldObject.?webhooks.orValue([]) ||
+        (hook.failurePolicy == 'Ignore' && hook.?rules.orValue([]).all(rule,
+        rule.resources == ['pods'] && rule.operations == ['CREATE'])))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

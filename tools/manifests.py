@@ -1,0 +1,75 @@
+"""The manifests that repeat another file: most of the chart, and wrappers of rules and scripts."""
+
+from pathlib import Path
+from textwrap import indent
+
+from respread.model import marks
+from tools import crd, dashboard
+
+_CHART = "manifests/helm/respread"
+_MODEL = "operator/respread/model"
+# A template of the chart: the file that it repeats, and the value that turns it on.
+_TEMPLATES = {
+    "budget.yaml": ("base/budget.yaml", None),
+    "confinement.yaml": ("base/confinement.yaml", "confinement"),
+    "editor-roles.yaml": ("editor-roles/roles.yaml", "editorRoles"),
+    "metrics.yaml": ("base/metrics.yaml", None),
+    "priority-class.yaml": ("base/priority-class.yaml", None),
+    "rbac.yaml": ("base/rbac.yaml", None),
+    "webhook.yaml": ("base/webhook.yaml", None),
+}
+
+_PROMETHEUS_RULE = f"""\
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: respread
+  namespace: {marks.SYSTEM_NAMESPACE}
+spec:
+"""
+_ARGOCD_CM = f"""\
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: argocd-cm
+data:
+  resource.customizations.health.{marks.GROUP}_{marks.KIND}: |
+"""
+
+
+def files(root: Path) -> dict[str, str]:
+    def read(source: str) -> str:
+        return (root / "manifests" / source).read_text(encoding="utf-8")
+
+    def repeat(source: str, head: str = "", depth: int = 0) -> str:
+        return _notice(f"manifests/{source}") + head + indent(read(source), " " * depth)
+
+    # In templates/, because Helm never upgrades what is in a chart's crds/.
+    kept_crd = crd.as_yaml(annotations={"helm.sh/resource-policy": "keep"})
+    made = {
+        "crds/spreadpolicies.yaml": _notice(_MODEL) + crd.as_yaml(),
+        "manifests/argocd/argocd-cm-patch.yaml": repeat("argocd/health.lua", _ARGOCD_CM, 4),
+        "manifests/monitoring/dashboard.json": dashboard.as_json(),
+        "manifests/monitoring/prometheus-rule.yaml": repeat(
+            "monitoring/alerts.yaml", _PROMETHEUS_RULE, 2
+        ),
+        f"{_CHART}/files/alerts.yaml": repeat("monitoring/alerts.yaml"),
+        f"{_CHART}/files/dashboard.json": dashboard.as_json(),
+        f"{_CHART}/templates/crd.yaml": _only_if("installCRD", _notice(_MODEL) + kept_crd),
+    }
+    for name, (source, switch) in _TEMPLATES.items():
+        made[f"{_CHART}/templates/{name}"] = _only_if(switch, _in_release_namespace(repeat(source)))
+    return made
+
+
+def _notice(source: str) -> str:
+    return f"# Generated from {source} by `python -m tools.generate`.\n"
+
+
+def _in_release_namespace(text: str) -> str:
+    quoted = text.replace(f": {marks.SYSTEM_NAMESPACE}\n", ": {{ .Release.Namespace | quote }}\n")
+    return quoted.replace(marks.SYSTEM_NAMESPACE, "{{ .Release.Namespace }}")
+
+
+def _only_if(switch: str | None, text: str) -> str:
+    return "{{- if .Values." + switch + " }}\n" + text + "{{- end }}\n" if switch else text

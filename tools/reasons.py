@@ -1,0 +1,145 @@
+"""What each reason means, and what to do about it."""
+
+from typing import NamedTuple
+
+from respread.model.reasons import Reason
+
+
+class Advice(NamedTuple):
+    meaning: str
+    remedy: str
+
+
+SECTIONS = {
+    Reason.INVALID_SPEC: "The policy is not being served",
+    Reason.REBALANCING: "Work is under way",
+    Reason.OBSERVING: "Moves would help, but something holds them back",
+    Reason.PREWARM_FAILED: "No move would help",
+    Reason.WITHIN_MAX_SKEW: "There is nothing to do",
+}
+
+ADVICE = {
+    Reason.INVALID_SPEC: Advice(
+        "The spec has a fault that the API server cannot see, such as an unknown time zone. "
+        "`Ready` is False and `Stalled` is True. The policy keeps its groups, so that a typo does "
+        "not hand them to another policy.",
+        "Correct the field that the message names. `respread plan -f` finds the same faults "
+        "before you apply a file.",
+    ),
+    Reason.PLANNING_FAILED: Advice(
+        "The operator met an error while planning this policy. `Ready` is False. Other policies "
+        "go on.",
+        "Read the message and the leader's log, and report it as a bug.",
+    ),
+    Reason.REBALANCING: Advice(
+        "A move is in flight, or is about to start.",
+        "Wait. To go faster, raise `rebalance.maxConcurrent`.",
+    ),
+    Reason.PREWARMING: Advice(
+        "Placeholder pods are asking for room in a domain that is missing or full.",
+        "Wait for the autoscaler to add a node. If none comes, describe the placeholder: its "
+        "Events say why.",
+    ),
+    Reason.OBSERVING: Advice(
+        "The policy has `mode: Observe`, so it only reports its plan.",
+        "Review the moves in its status, then set `mode: Enforce`.",
+    ),
+    Reason.PAUSED: Advice(
+        "The operator runs with `--paused`.",
+        "Remove that flag, or `RESPREAD_PAUSED`, once it is safe to move pods.",
+    ),
+    Reason.NOT_PERMITTED: Advice(
+        "The policy asks for something that the administrator has not turned on, such as "
+        "`steering: Cordon` or the binding of Pending pods.",
+        "Install `manifests/full`, or set the chart's `allowCordon` or `allowBinding`. Otherwise "
+        "take that setting out of the policy.",
+    ),
+    Reason.WORKLOAD_BUSY: Advice(
+        "The workload is in a rollout, or has fewer Ready pods than it should. A paused canary "
+        "counts as a rollout.",
+        "Let the rollout finish, or repair the pods that are not Ready.",
+    ),
+    Reason.SURGE_BLOCKED: Advice(
+        "The replacement cannot start beside the old pod, and evicting first is ruled out: by "
+        "`strategy: Surge`, by a `maxUnavailable` of 0, or because it is the only Ready pod.",
+        "Remove the obstacle that the message names, such as a quota or a `maxSurge` of 0. If one "
+        "pod fewer is acceptable for a while, set `rebalance.strategy: Evict`.",
+    ),
+    Reason.STEERING_BLOCKED: Advice(
+        "The steering that the policy names cannot lead the replacement to its node: the webhook "
+        "is off or not reached, or a cordon would not work for this pod.",
+        "Let the API server reach the operator's pods on port 9443, or set "
+        "`rebalance.steering: Auto`.",
+    ),
+    Reason.DISRUPTION_BUDGET: Advice(
+        "A PodDisruptionBudget would refuse the eviction, or more than one selects the pod.",
+        "Use `rebalance.strategy: Auto` and let the Deployment surge, which keeps within even a "
+        "budget of 0. Otherwise loosen the budget, add a replica, or remove the second budget.",
+    ),
+    Reason.BACKING_OFF: Advice(
+        "A recent move failed, or something keeps undoing the repairs. The wait starts at 30 "
+        "seconds and doubles.",
+        "Read the policy's Events. Look for new pods that never turn Ready, and for another tool "
+        "that packs pods together. For slow starters, raise `rebalance.timeout`.",
+    ),
+    Reason.OUTSIDE_WINDOW: Advice(
+        "None of `rebalance.windows` is open.",
+        "Wait for the next window, or widen one.",
+    ),
+    Reason.RATE_LIMITED: Advice(
+        "The group has used up `rebalance.maxPerHour`, or the cluster is at `--max-in-flight`.",
+        "Wait, or raise the limit that the message names.",
+    ),
+    Reason.STABILIZING: Advice(
+        "The skew is younger than `rebalance.stabilization`, or the target node has been Ready "
+        "for less than `--min-node-age`.",
+        "Wait, or shorten that time.",
+    ),
+    Reason.PREWARM_FAILED: Advice(
+        "A placeholder was refused, or stayed Pending for too long. It is tried again after a "
+        "back-off.",
+        "Check the namespace's quota, and that the autoscaler has a node group with stock in that "
+        "domain. `prewarm.resources`, `nodeSelector` and `tolerations` change what is asked for.",
+    ),
+    Reason.DOMAIN_UNAVAILABLE: Advice(
+        "Every node of a domain is NotReady, cordoned, under pressure or being removed. The pods "
+        "are balanced over the other domains.",
+        "Bring the nodes back, or delete them if they are gone for good. If pods are Pending "
+        "meanwhile, see `pending.whenSkewed`.",
+    ),
+    Reason.DOMAIN_MISSING: Advice(
+        "A declared domain has no node, or there are fewer domains than `minDomains`.",
+        "Add a node there. To have an autoscaler do it, list the `domains` and set "
+        "`prewarm.mode: OnDemand`.",
+    ),
+    Reason.PODS_PROTECTED: Advice(
+        "The pods that would have to move are protected. The message says by what.",
+        "Remove the protecting annotation, or name the kind of pod in `rebalance.allow`. Pods of "
+        "Jobs and DaemonSets, and pods with no controller, never move.",
+    ),
+    Reason.VOLUME_PINNED: Advice(
+        "The pods that would have to move use volumes that the emptier domains cannot reach.",
+        "Recreate a replica's volume in an emptier domain, or use storage that spans domains. A "
+        "StorageClass with `WaitForFirstConsumer` keeps it from happening again.",
+    ),
+    Reason.NO_CAPACITY: Advice(
+        "No node in the emptier domains can take another of these pods.",
+        "Add or free room there, or lower the pod's requests. With an autoscaler, set "
+        "`prewarm.mode: OnDemand`.",
+    ),
+    Reason.CONSTRAINTS_CONFLICT: Advice(
+        "Lowering this skew would worsen a more important constraint, or break one of the pod's "
+        "own hard rules.",
+        "Even out the number of nodes in each domain, raise a `maxSkew`, or reorder `constraints`.",
+    ),
+    Reason.WITHIN_MAX_SKEW: Advice("Every constraint is met. `Balanced` is True.", "Nothing."),
+    Reason.SHADOWED: Advice(
+        "Another enforcing policy owns the group. `shadowedBy` names it.",
+        "Nothing, if that is intended. Otherwise raise this policy's `priority`, or narrow the "
+        "other's selector.",
+    ),
+    Reason.NO_PODS: Advice(
+        "The policy selects no running pod. `Balanced` is True.",
+        "If you expected some, check the selector and the policy's namespace.",
+    ),
+}
