@@ -94,6 +94,11 @@ class Filters:
             self._spreads = [SchedulerSkew(self._view, pod, s) for s in pod.shape.spreads if s.hard]
         return self._spreads
 
+    @property
+    def self_regarding(self) -> bool:
+        """Whether a like pod on another node can change the answer."""
+        return bool(self.spreads or self._exclusive or not self.affinities.idle)
+
     def follow(self, pod: Pod, node: Node, sign: int) -> None:
         self.affinities.follow(pod, node, sign)
         for spread in self._spreads or ():
@@ -202,9 +207,9 @@ class Filters:
             claim = snapshot.claims.find(self._pod.namespace, name)
             volume = snapshot.volumes.get(claim.volume or "") if claim else None
             if claim is None or claim.terminating:
-                self._doubts.append(Refusal(Filter.VOLUME, f"claim {name} is missing or deleted"))
+                self._doubts.append(Refusal(Filter.UNJUDGED, f"claim {name} is missing or deleted"))
             elif volume is None:
-                self._doubts.append(Refusal(Filter.VOLUME, f"claim {name} has no known volume"))
+                self._doubts.append(Refusal(Filter.UNJUDGED, f"claim {name} has no known volume"))
             else:
                 if volume.node_affinity is not None:
                     self._volumes.append((name, volume))

@@ -7,13 +7,17 @@ from msgspec import Struct
 from respread.model.group import Group
 from respread.model.plan import Blocker, Measure, PlannedMove
 from respread.model.records import Move
+from respread.planning.advice import advice_for
+from respread.planning.board import Board, Step
+from respread.planning.census import Census, Objective
+from respread.planning.explain import Bar, Inquiry
+from respread.planning.flight import Planned, as_planned
 from respread.planning.ledger import Reservation
 from respread.planning.protections import Protection
+from respread.planning.search import improve
 from respread.planning.view import View
 
-# Lower is better: max(skew, maxSkew) of each rule over the domains that can take pods, then the
-# pods shared with sibling groups, negated.
-Objective = tuple[int, ...]
+__all__ = ["Objective", "Solution", "solve"]
 
 
 class Solution(Struct, frozen=True, kw_only=True):
@@ -48,4 +52,57 @@ def solve(
     the policy's other groups, for `colocate`. `in_flight` stands in for the record's moves, to
     judge another landing. Without `explain` there are no blockers and no advice.
     """
-    raise NotImplementedError
+    planned = as_planned(view, group, in_flight)
+    census = Census(planned.view, group, planned.pods, siblings)
+    objective, layout, before = census.objective(), census.nodes(), census.readings()
+    steps: list[Step] = []
+    held: dict[str, Bar] = {}
+    crowded = False
+    if not census.content:
+        held = _held(planned, movable)
+        board = Board(census, group, (pod for pod in planned.pods if pod.uid not in held))
+        improve(board, now - min_node_age)
+        steps, crowded = board.steps, board.crowded
+    measures = census.measures(before)
+    blockers: tuple[Blocker, ...] = ()
+    if explain and any(measure.skew_after > measure.max_skew for measure in measures):
+        pods = [planned.view.current(pod) or pod for pod in planned.pods]
+        blockers = Inquiry(census, group, pods, held, movable).blockers(measures)
+    # A placeholder holds the room for its own move.
+    promised = (Reservation(step.pod, step.target) for step in steps if not step.placeholder)
+    return Solution(
+        measures=measures,
+        layout=layout,
+        layout_after=census.nodes() if steps else layout,
+        moves=tuple(map(_planned_move, steps)),
+        objective=objective,
+        objective_after=census.objective(),
+        blockers=blockers,
+        advice=advice_for(census, group, measures) if explain else (),
+        reservations=(*planned.reservations, *promised),
+        pods=len(planned.pods),
+        pending=len(planned.pending),
+        wants_room=(crowded or bool(steps)) and not census.content,
+    )
+
+
+def _held(planned: Planned, movable: Mapping[str, Protection | None]) -> dict[str, Bar]:
+    """What keeps each pod that cannot move, by uid."""
+    held = {}
+    nodes = planned.view.snapshot.nodes
+    for pod in planned.pods:
+        node = nodes.get(pod.node or "")
+        if pod.uid in planned.pinned or pod.released:
+            held[pod.uid] = Bar.IN_FLIGHT
+        elif movable.get(pod.name) is not None:
+            held[pod.uid] = Bar.PROTECTION
+        elif node is not None and not node.ready:
+            held[pod.uid] = Bar.NOT_READY
+    return held
+
+
+def _planned_move(step: Step) -> PlannedMove:
+    placeholder = step.placeholder.name if step.placeholder else None
+    return PlannedMove(
+        pod=step.pod.name, source=step.source, target=step.target, placeholder=placeholder
+    )
