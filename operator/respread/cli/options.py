@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from respread.model import units
+from respread.model import marks, units
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,6 +39,19 @@ def connection_options(command: F) -> F:
         help="The kubeconfig's context to use, in place of the current one.",
     )
     return kubeconfig(context(command))
+
+
+def operator_option(command: F) -> F:
+    """Passes `operator_namespace`."""
+    return click.option(
+        "--operator-namespace",
+        metavar="NAME",
+        default=marks.SYSTEM_NAMESPACE,
+        show_default=True,
+        envvar="RESPREAD_OPERATOR_NAMESPACE",
+        callback=lambda ctx, param, value: _namespace(ctx, param, value) or marks.SYSTEM_NAMESPACE,
+        help="Where the operator keeps its Lease and records.",
+    )(command)
 
 
 def namespace_options(command: F) -> F:

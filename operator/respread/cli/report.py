@@ -1,0 +1,161 @@
+"""The output of `plan` and `status`. `-o json` prints these as they are, every key always."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct, field
+
+from respread.model.plan import GroupPlan, Measure, PolicyPlan
+from respread.model.reasons import Reason
+from respread.model.status import ConstraintStatus, GroupStatus, MoveStatus
+
+
+class Part(Struct, frozen=True, rename="camel"):
+    """A part of a report."""
+
+
+class Constraint(Part, frozen=True):
+    topology_key: str
+    max_skew: int
+    skew: int
+    skew_after: int
+    domains: Mapping[str, int]
+    domains_after: Mapping[str, int] | None  # a stored status has none
+    omitted_domains: int
+    unavailable: tuple[str, ...]
+    missing: tuple[str, ...]
+
+
+class Move(Part, frozen=True):
+    pod: str
+    source: str = field(name="from")
+    target: str = field(name="to")
+    strategy: str | None = None
+
+
+class MoveInFlight(Move, frozen=True):
+    step: str | None = None
+
+
+class Blocker(Part, frozen=True):
+    reason: str
+    message: str
+
+
+class Placeholder(Part, frozen=True):
+    name: str
+    topology_key: str
+    domain: str
+    node: str | None
+
+
+class Binding(Part, frozen=True):
+    pod: str
+    node: str
+
+
+class Group(Part, frozen=True, kw_only=True):
+    name: str
+    reason: str
+    message: str
+    pods: int
+    pending: int
+    shadowed_by: str | None
+    constraints: tuple[Constraint, ...]
+    in_flight: tuple[MoveInFlight, ...]
+    moves: tuple[Move, ...]
+    omitted_moves: int = 0
+    blockers: tuple[Blocker, ...]
+    advice: tuple[str, ...]
+    placeholders: tuple[Placeholder, ...]
+    bindings: tuple[Binding, ...]
+
+    @property
+    def balanced(self) -> bool:
+        return self.reason in (Reason.WITHIN_MAX_SKEW, Reason.NO_PODS)
+
+    @property
+    def severity(self) -> tuple[bool, bool, tuple[int, ...]]:
+        """Larger is worse: a failure, then skew past its limit, constraint by constraint."""
+        excess = tuple(max(c.skew - c.max_skew, 0) for c in self.constraints)
+        settled = self.balanced or self.reason == Reason.SHADOWED
+        return self.reason == Reason.PLANNING_FAILED, not settled, () if settled else excess
+
+
+class Policy(Part, frozen=True):
+    namespace: str
+    name: str
+    reason: str
+    message: str
+    groups: tuple[Group, ...]
+
+    @property
+    def failed(self) -> bool:
+        return self.reason in (Reason.INVALID_SPEC, Reason.PLANNING_FAILED)
+
+    @property
+    def severity(self) -> tuple[bool, tuple[bool, bool, tuple[int, ...]]]:
+        return self.failed, max((g.severity for g in self.groups), default=(False, False, ()))
+
+
+def planned_policy(plan: PolicyPlan) -> Policy:
+    groups = tuple(map(planned_group, plan.groups))
+    return Policy(plan.namespace, plan.name, plan.reason.value, plan.message, groups)
+
+
+def planned_group(plan: GroupPlan) -> Group:
+    return Group(
+        name=plan.name,
+        reason=plan.reason.value,
+        message=plan.message,
+        pods=plan.pods,
+        pending=plan.pending,
+        shadowed_by=plan.shadowed_by,
+        constraints=tuple(map(_measured, plan.measures)),
+        in_flight=tuple(
+            MoveInFlight(m.pod, m.source, m.target, m.strategy, m.step) for m in plan.in_flight
+        ),
+        moves=tuple(Move(m.pod, m.source, m.target, m.strategy) for m in plan.moves),
+        blockers=tuple(Blocker(b.reason, b.message) for b in plan.blockers),
+        advice=plan.advice,
+        placeholders=tuple(
+            Placeholder(p.name, p.topology_key, p.domain, p.node) for p in plan.placeholders
+        ),
+        bindings=tuple(Binding(b.pod, b.node) for b in plan.bindings),
+    )
+
+
+def stored_group(status: GroupStatus) -> Group:
+    return Group(
+        name=status.name,
+        reason=status.reason,
+        message=status.message,
+        pods=status.pods,
+        pending=status.pending,
+        shadowed_by=status.shadowed_by,
+        constraints=tuple(map(_stored, status.constraints)),
+        in_flight=tuple(map(_under_way, status.in_flight)),
+        moves=tuple(Move(m.pod, m.source, m.target, m.strategy) for m in status.moves),
+        omitted_moves=status.omitted_moves,
+        blockers=tuple(Blocker(b.reason, b.message) for b in status.blockers),
+        advice=status.advice,
+        placeholders=tuple(
+            Placeholder(p.name, p.topology_key, p.domain, p.node) for p in status.placeholders
+        ),
+        bindings=tuple(Binding(b.pod, b.node) for b in status.bindings),
+    )
+
+
+def _under_way(move: MoveStatus) -> MoveInFlight:
+    return MoveInFlight(move.pod, move.source, move.target, move.strategy, move.step)
+
+
+def _measured(m: Measure) -> Constraint:
+    skews = (m.topology_key, m.max_skew, m.skew, m.skew_after)
+    return Constraint(
+        *skews, m.domains, m.domains_after, m.unlisted_empty, m.unavailable, m.missing
+    )
+
+
+def _stored(c: ConstraintStatus) -> Constraint:
+    skews = (c.topology_key, c.max_skew, c.skew, c.skew_after)
+    return Constraint(*skews, c.domains, None, c.omitted_domains, c.unavailable, c.missing)
