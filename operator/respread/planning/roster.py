@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
+from respread.model import marks
 from respread.model.group import Member
 from respread.model.objects import Owner, Pod, Workload
 from respread.model.selector import Labels, Selector
@@ -15,8 +16,8 @@ from respread.planning.selector_index import SelectorIndex
 
 # Stands in for the workload of pods that have no controller.
 UNOWNED = ""
-# Their pods are tied to nodes, so there is nothing to spread.
-_PER_NODE_KINDS = ("DaemonSet", "Node")
+# Pods that are tied to their nodes, and our own placeholders: there is nothing to spread.
+_LEFT_OUT = ("DaemonSet", "Node", marks.KIND)
 
 
 class Selection(Struct, frozen=True):
@@ -138,4 +139,4 @@ class Roster:
         top = top_owner(self.snapshot, pod)
         if top is None:
             return UNOWNED
-        return None if top.kind in _PER_NODE_KINDS or pod.placeholder else str(top)
+        return None if top.kind in _LEFT_OUT else str(top)

@@ -1,0 +1,228 @@
+"""Plans every policy, and keeps the plans current by planning again only what a change touches.
+
+`note` marks what has changed. `step` sorts the marked workloads under their policies, finds the
+groups that the marks concern, and plans one of them.
+"""
+
+from itertools import islice
+
+from respread.model.plan import GroupPlan, Order, PolicyPlan
+from respread.model.policy import Policy, Steering
+from respread.model.records import Move, Record, Step
+from respread.model.settings import Settings
+from respread.model.snapshot import Change, Snapshot
+from respread.planning.agenda import Key
+from respread.planning.assembly import Draft, order_for
+from respread.planning.board import MAX_COLOCATED, Board, PolicyKey
+from respread.planning.changes import Changes
+from respread.planning.coverage import Coverage
+from respread.planning.entries import room_in_flight
+from respread.planning.promises import Rank, Tier
+from respread.planning.roster import Roster, Selection
+from respread.planning.situation import no_worse
+from respread.planning.summary import policy_plan
+
+_SORTED_IN_A_STEP = 200
+
+
+def plan_all(snapshot: Snapshot, settings: Settings, now: float) -> list[PolicyPlan]:
+    """Every policy's plan, by namespace and name. Skew counts as already stable."""
+    fleet = Fleet(snapshot, settings, one_shot=True)
+    while fleet.due(now):
+        fleet.step(now)
+    keys = sorted((policy.namespace, policy.name) for policy in snapshot.policies.every())
+    return [plan for key in keys if (plan := fleet.plan(*key))]
+
+
+class Fleet:
+    """Must be told of every change to the snapshot, before it is next asked anything."""
+
+    def __init__(self, snapshot: Snapshot, settings: Settings, *, one_shot: bool = False) -> None:
+        self._snapshot, self._settings, self._one_shot = snapshot, settings, one_shot
+        self._roster = Roster(snapshot)
+        coverage = Coverage(snapshot)
+        self._board = Board(self._roster, coverage, settings, stable=one_shot)
+        self._changes = Changes(self._roster, coverage, self._board.interests)
+        self._changes.policies.update((p.namespace, p.name) for p in snapshot.policies.every())
+        self._changes.records.update((r.namespace, r.group) for r in snapshot.records.every())
+        self._selections: dict[tuple[str, str], Selection] = {}
+        self._moving: dict[tuple[str, str], Record] = {}
+        # Since a policy changed: the workloads of its namespace yet to be sorted, and the policies
+        # that wait for that.
+        self._unsorted: dict[str, dict[str, None]] = {}
+        self._fresh: dict[str, set[str]] = {}
+        self._plans: dict[PolicyKey, PolicyPlan] = {}
+        self._started = False
+        self._steps = 0
+
+    def note(self, change: Change) -> None:
+        self._changes.note(change)
+
+    def due(self, now: float) -> bool:
+        board = self._board
+        if self._changes or self._unsorted or board.agenda or board.changed or board.misjudged():
+            return True
+        wake = board.next_wake()
+        return wake is not None and wake <= now
+
+    def next_wake(self) -> float | None:
+        return self._board.next_wake()
+
+    def step(self, now: float) -> set[PolicyKey]:
+        """Does a little work. Returns the policies whose plan may have changed or is gone."""
+        board = self._board
+        self._catch_up()
+        board.wake_by_time(now)
+        self._steps += 1
+        # Groups are not planned out of order just because others are yet to be sorted.
+        if self._unsorted and (not self._started or self._steps % 2 or not board.agenda):
+            self._sort_some()
+        elif key := self._next_key():
+            self._started = True
+            board.plan(key, now)
+        changed, board.changed = board.changed, set()
+        for policy in changed:
+            self._plans.pop(policy, None)
+        return changed
+
+    def plan(self, namespace: str, policy: str) -> PolicyPlan | None:
+        """None if there is no such policy, or until all its groups are planned for this spec."""
+        key = (namespace, policy)
+        found = self._snapshot.policies.find(namespace, policy)
+        if found is None or self._is_fresh(key):
+            return None
+        if key not in self._plans or key in self._board.changed:
+            entries = self._board.entries(namespace, policy)
+            self._plans[key] = policy_plan(found, (entry.plan for entry in entries))
+        return self._plans[key]
+
+    def group_plan(self, namespace: str, group: str) -> GroupPlan | None:
+        """The group's latest plan under the policy that holds it."""
+        key = self._held(namespace, group)
+        entry = self._board.entry(key) if key else None
+        return entry.plan if entry and not entry.plan.shadowed_by else None
+
+    def order(self, namespace: str, group: str, now: float) -> Order | None:
+        """Plans the group afresh, and gives its next move if nothing holds that back."""
+        drafted = self._afresh(namespace, group, now)
+        plan = self.group_plan(namespace, group)
+        if drafted and drafted.tactic and plan and plan.may_move:
+            return order_for(drafted, drafted.tactic)
+        return None
+
+    def as_good(self, move: Move, namespace: str, group: str, node: str, now: float) -> bool:
+        """Whether a replacement on `node` leaves the group as well off as on the move's target."""
+        if node == move.target:
+            return True
+        drafted = self._afresh(namespace, group, now)
+        if drafted is None or node == move.source or node not in self._snapshot.nodes:
+            return False
+        landed = drafted.situation.had_it_landed
+        return no_worse(landed(move, node), landed(move, move.target))
+
+    def _held(self, namespace: str, group: str) -> Key | None:
+        holder = self._roster.selection(namespace, group).holder
+        valid = holder and isinstance(self._snapshot.policies.find(namespace, holder), Policy)
+        return Key(namespace, group, holder) if holder and valid else None
+
+    def _afresh(self, namespace: str, group: str, now: float) -> Draft | None:
+        self._catch_up()
+        key = self._held(namespace, group)
+        if key is None:
+            return None
+        board, policy = self._board, (namespace, key.policy)
+        found = self._snapshot.policies.find(*policy)
+        if isinstance(found, Policy) and found.spec.colocate:
+            if self._is_fresh(policy):
+                return None
+            # A sibling's stale layout could draw this group to where the sibling no longer is.
+            for entry in sorted(board.entries(*policy), key=lambda entry: entry.rank)[
+                :MAX_COLOCATED
+            ]:
+                if entry.key != key and entry.key in board.agenda:
+                    board.plan(entry.key, now)
+        return board.plan(key, now)
+
+    def _next_key(self) -> Key | None:
+        board = self._board
+        misjudged = board.misjudged()
+        # A free slot should not wait for the backlog.
+        if misjudged and (not board.agenda or (not board.full and self._steps % 2)):
+            return misjudged
+        return board.agenda.pop(fair=not self._one_shot) if board.agenda else None
+
+    def _catch_up(self) -> None:
+        changes, board = self._changes, self._board
+        if not changes:
+            return
+        for namespace, name in changes.policies:
+            self._fresh.setdefault(namespace, set()).add(name)
+        for namespace in sorted({namespace for namespace, _ in changes.policies}):
+            self._unsorted[namespace] = dict.fromkeys(self._roster.workloads(namespace))
+        for namespace, workload in changes.workloads:
+            self._sort(namespace, workload, touched=True)
+        for namespace, workload in changes.readiness:
+            policies = self._selections.get((namespace, workload), Selection()).policies
+            entries = (board.entry(Key(namespace, workload, policy)) for policy in policies)
+            board.wake((entry.key for entry in entries if entry and entry.active), urgent=True)
+        self._follow_moves()
+        if changes.nodes:
+            board.wake_all()
+        board.wake(changes.keys)
+        for topic in changes.topics:
+            board.wake(board.interests.in_topic(topic))
+        board.room_freed(changes.freed)
+        changes.clear()
+
+    def _sort_some(self) -> None:
+        budget = _SORTED_IN_A_STEP
+        while self._unsorted and budget > 0:
+            namespace = next(iter(self._unsorted))
+            workloads = self._unsorted.pop(namespace)
+            for workload in list(islice(workloads, budget)):
+                del workloads[workload]
+                self._sort(namespace, workload, touched=False)
+                budget -= 1
+            if workloads:
+                self._unsorted[namespace] = workloads
+                continue
+            for name in self._fresh.pop(namespace, ()):
+                self._board.changed.add((namespace, name))
+
+    def _sort(self, namespace: str, workload: str, *, touched: bool) -> None:
+        """Files the workload under the policies that select it, and wakes those it concerns."""
+        before = self._selections.pop((namespace, workload), Selection())
+        after = self._roster.selection(namespace, workload)
+        if after.policies:
+            self._selections[namespace, workload] = after
+        fresh = self._fresh.get(namespace, ())
+        for policy in before.policies | after.policies:
+            if touched or policy in fresh or before != after:
+                self._board.wake([Key(namespace, workload, policy)], urgent=self._started)
+            if policy in fresh:
+                self._board.unplanned.setdefault((namespace, policy), set()).add(workload)
+
+    def _is_fresh(self, policy: PolicyKey) -> bool:
+        namespace, name = policy
+        unsorted = policy in self._changes.policies or name in self._fresh.get(namespace, ())
+        return unsorted or policy in self._board.unplanned
+
+    def _follow_moves(self) -> None:
+        """Moves in flight hold their room and their slots, whatever has become of their policy."""
+        changes, board = self._changes, self._board
+        for key in changes.records:
+            record = self._snapshot.records.find(*key)
+            if record and record.moves:
+                self._moving[key] = record
+            elif self._moving.pop(key, None):
+                board.promise(Rank(Tier.IN_FLIGHT, *key, ""), ())
+        namespaces = {namespace for namespace, _ in changes.workloads | changes.records}
+        for key, record in self._moving.items():
+            if record.namespace in namespaces:
+                board.promise(Rank(Tier.IN_FLIGHT, *key, ""), room_in_flight(self._roster, record))
+        moves = [move for record in self._moving.values() for move in record.moves]
+        board.full = len(moves) >= self._settings.max_in_flight
+        board.cordoning = any(
+            move.steering is Steering.CORDON and move.step in (Step.STARTING, Step.PLACING)
+            for move in moves
+        )

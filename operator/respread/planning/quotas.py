@@ -1,0 +1,53 @@
+"""Whether a namespace's quotas leave room for a surge's extra pod."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from respread.model.objects import Pod, Quota
+from respread.model.snapshot import Snapshot
+from respread.model.units import spelled
+
+
+def quota_refusal(snapshot: Snapshot, pod: Pod) -> str | None:
+    """Scoped quotas are left to the API server, whose refusal the group's record remembers."""
+    quotas = snapshot.quotas.on(pod.namespace)
+    if not quotas:
+        return None
+    needs = _usage(pod)
+    for _, quota in sorted(quotas.items()):
+        if refusal := _refusal(quota, quota.used, needs):
+            return refusal
+    return None
+
+
+def quota_will_clear(snapshot: Snapshot, pod: Pod) -> bool:
+    """Whether there is room once the pods that are leaving have gone, and the quotas know it."""
+    used = Counter[str]()
+    for other in snapshot.pods.on(pod.namespace).values():
+        if other.finished:
+            used["count/pods"] += 1
+        elif other.live and not other.released:
+            used.update(_usage(other))
+    needs = _usage(pod)
+    return not any(_refusal(q, used, needs) for q in snapshot.quotas.on(pod.namespace).values())
+
+
+def _usage(pod: Pod) -> dict[str, int]:
+    usage = {"pods": 1, "count/pods": 1}
+    for resource, amount in pod.shape.requests:
+        usage[resource] = usage[f"requests.{resource}"] = amount
+    usage.update((f"limits.{resource}", amount) for resource, amount in pod.shape.limits)
+    return usage
+
+
+def _refusal(quota: Quota, used: Mapping[str, int], needs: dict[str, int]) -> str | None:
+    if quota.scoped:
+        return None
+    for resource, hard in sorted(quota.hard.items()):
+        need = needs.get(resource, 0)
+        if need and used.get(resource, 0) + need > hard:
+            return (
+                f"ResourceQuota {quota.name} has no room for one more pod"
+                f" ({resource} is limited to {spelled(resource, hard)})"
+            )
+    return None

@@ -1,0 +1,106 @@
+"""The one reason and message that sum up a group, and then a policy."""
+
+from collections.abc import Iterable, Sequence
+
+from respread.model.group import Group
+from respread.model.plan import Blocker, GroupPlan, Measure, PolicyPlan
+from respread.model.policy import InvalidPolicy, Policy, PrewarmMode
+from respread.model.reasons import Reason
+from respread.model.records import Move
+from respread.planning.holds import counted, some
+from respread.planning.solve import Solution
+from respread.planning.upkeep import Upkeep
+
+_MAX_CAUSE_LENGTH = 300
+
+
+def headline(
+    group: Group,
+    solution: Solution,
+    upkeep: Upkeep,
+    holding: Sequence[Blocker],
+    in_flight: Sequence[Move],
+    *,
+    may_move: bool,
+    may_bind: bool,
+    may_write: bool,
+) -> Blocker:
+    """`holding` is what keeps the planned moves, bindings or placeholders from being made."""
+    if in_flight or may_move:
+        left = counted(len(solution.moves) + len(in_flight), "move")
+        return Blocker(Reason.REBALANCING, f"{_skews(solution.measures)}, with {left} to go")
+    if upkeep.bindings and may_bind:
+        pods = some(binding.pod for binding in upkeep.bindings)
+        return Blocker(Reason.REBALANCING, f"binding Pending pods to nodes: {pods}")
+    found = [*holding, *solution.blockers, *upkeep.blockers]
+    if may_write:
+        found += _prewarming(group, solution, upkeep)
+    if found:
+        return min(found, key=lambda blocker: blocker.reason.rank)
+    if not (solution.pods or solution.pending):
+        return Blocker(Reason.NO_PODS, "there is no pod to spread")
+    return Blocker(Reason.WITHIN_MAX_SKEW, _skews(solution.measures))
+
+
+def _prewarming(group: Group, solution: Solution, upkeep: Upkeep) -> list[Blocker]:
+    if awaited := {each.domain for each in upkeep.placeholders if each.node is None}:
+        message = f"placeholders wait for a node in {some(awaited)}; an autoscaler must add one"
+    elif solution.moves:
+        return []  # what holds the moves back is the news
+    elif upkeep.spent:
+        message = f"placeholders are being removed: {some(upkeep.spent)}"
+    elif upkeep.placeholders and group.policy.spec.prewarm.mode is PrewarmMode.ON_DEMAND:
+        message = f"placeholders hold room: {some(each.name for each in upkeep.placeholders)}"
+    else:
+        return []
+    return [Blocker(Reason.PREWARMING, message)]
+
+
+def _skews(measures: Sequence[Measure]) -> str:
+    parts = [f"{m.skew} over {m.topology_key} (maxSkew {m.max_skew})" for m in measures]
+    return f"skew is {' and '.join(parts)}" if parts else "no node has a label to spread over"
+
+
+def failed_group(name: str, error: Exception, wake_at: float) -> GroupPlan:
+    cause = f"{type(error).__name__}: {error}"[:_MAX_CAUSE_LENGTH]
+    message = f"planning failed with {cause}; this is a bug in respread, please report it"
+    blocker = Blocker(Reason.PLANNING_FAILED, message)
+    return GroupPlan(
+        name=name, reason=blocker.reason, message=message, blockers=(blocker,), wake_at=wake_at
+    )
+
+
+def policy_plan(policy: Policy | InvalidPolicy, plans: Iterable[GroupPlan]) -> PolicyPlan:
+    groups = tuple(sorted(plans, key=_worst_first))
+    if isinstance(policy, InvalidPolicy):
+        reason, message = Reason.INVALID_SPEC, policy.error
+    elif not groups:
+        reason, message = Reason.NO_PODS, "no workload that can be spread matches the selector"
+    else:
+        reason, message = _over_groups(groups)
+    return PolicyPlan(
+        namespace=policy.namespace,
+        name=policy.name,
+        uid=policy.uid,
+        generation=policy.generation,
+        reason=reason,
+        message=message,
+        groups=groups,
+    )
+
+
+def _over_groups(groups: Sequence[GroupPlan]) -> tuple[Reason, str]:
+    own = [group for group in groups if group.reason is not Reason.SHADOWED]
+    worst = (own or groups)[0]
+    message = f"{worst.name}: {worst.message}"
+    if worst.reason is Reason.WITHIN_MAX_SKEW and len(own) > 1:
+        return worst.reason, f"all {len(own)} groups are within maxSkew"
+    unbalanced = sum(not group.reason.balanced for group in own)
+    if unbalanced > 1:
+        message += f" ({unbalanced} of {len(own)} groups are not balanced)"
+    return worst.reason, message
+
+
+def _worst_first(plan: GroupPlan) -> tuple[int, int, str]:
+    excess = max((measure.skew - measure.max_skew for measure in plan.measures), default=0)
+    return plan.reason.rank, -max(excess, 0), plan.name

@@ -1,0 +1,72 @@
+"""What a plan asks for besides moves: placeholders, bindings and deletion costs."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from respread.model import marks
+from respread.model.plan import Binding, Blocker, Placeholder
+from respread.model.policy import Inject, WhenSkewed
+from respread.model.reasons import Reason
+from respread.planning.costs import wanted_costs
+from respread.planning.ledger import Reservation
+from respread.planning.pending import bindings
+from respread.planning.situation import Situation
+from respread.planning.solve import Solution
+
+
+class Upkeep(Struct, frozen=True, kw_only=True):
+    placeholders: tuple[Placeholder, ...] = ()
+    spent: tuple[str, ...] = ()  # placeholders that are no longer wanted, and not gone yet
+    expired: tuple[str, ...] = ()
+    bindings: tuple[Binding, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
+    costs: Mapping[str, int] = {}
+    blockers: tuple[Blocker, ...] = ()
+    # What the policy asks for and the operator may not do. None of it holds a move back.
+    unpermitted: tuple[Blocker, ...] = ()
+    wakes: tuple[float | None, ...] = ()
+
+
+def upkeep(situation: Situation, solution: Solution) -> Upkeep:
+    placements = bindings(situation.view, situation.group, situation.now)
+    return Upkeep(
+        bindings=placements.bindings,
+        reservations=placements.reservations if situation.settings.allow_binding else (),
+        wakes=(placements.wake_at,),
+        spent=_spent(situation, ()),
+        costs=wanted_costs(situation.view, situation.group),
+        unpermitted=tuple(_unpermitted(situation)),
+    )
+
+
+def _spent(situation: Situation, wanted: tuple[Placeholder, ...]) -> tuple[str, ...]:
+    snapshot, group = situation.snapshot, situation.group
+    pods = snapshot.pods_of.on((group.namespace, f"{marks.KIND}/{group.policy.name}"))
+    if not pods:
+        return ()
+    digest, names = marks.group_digest(group.name), {placeholder.name for placeholder in wanted}
+    return tuple(
+        name
+        for name, pod in sorted(pods.items())
+        if pod.labels.get(marks.PLACEHOLDER_GROUP) == digest and name not in names
+        # On a NotReady node it may never finish terminating.
+        if (node := snapshot.nodes.get(pod.node or "")) is None or node.ready
+    )
+
+
+def _unpermitted(situation: Situation) -> Iterator[Blocker]:
+    spec, settings = situation.group.policy.spec, situation.settings
+    binds = spec.pending.when_skewed is not WhenSkewed.DO_NOT_SCHEDULE_WORSE
+    if binds and not settings.allow_binding:
+        yield Blocker(
+            Reason.NOT_PERMITTED,
+            f"spec.pending.whenSkewed: {spec.pending.when_skewed} needs the operator's"
+            " --allow-binding; install manifests/full",
+        )
+    if spec.prevent.inject_constraints is not Inject.NONE and not settings.webhook:
+        yield Blocker(
+            Reason.NOT_PERMITTED,
+            "spec.prevent.injectConstraints needs the operator's webhook; run it in the cluster"
+            " or with --webhook-url",
+        )
