@@ -13,11 +13,11 @@ from respread.model.settings import Settings
 from respread.model.snapshot import Change, Snapshot
 from respread.planning.agenda import Key
 from respread.planning.assembly import Draft, order_for
-from respread.planning.board import MAX_COLOCATED, Board, PolicyKey
 from respread.planning.changes import Changes
 from respread.planning.coverage import Coverage
 from respread.planning.entries import room_in_flight
 from respread.planning.promises import Rank, Tier
+from respread.planning.register import PolicyKey, Register
 from respread.planning.roster import Roster, Selection
 from respread.planning.situation import no_worse
 from respread.planning.summary import policy_plan
@@ -41,8 +41,8 @@ class Fleet:
         self._snapshot, self._settings, self._one_shot = snapshot, settings, one_shot
         self._roster = Roster(snapshot)
         coverage = Coverage(snapshot)
-        self._board = Board(self._roster, coverage, settings, stable=one_shot)
-        self._changes = Changes(self._roster, coverage, self._board.interests)
+        self._register = Register(self._roster, coverage, settings, stable=one_shot)
+        self._changes = Changes(self._roster, coverage, self._register.interests)
         self._changes.policies.update((p.namespace, p.name) for p in snapshot.policies.every())
         self._changes.records.update((r.namespace, r.group) for r in snapshot.records.every())
         self._selections: dict[tuple[str, str], Selection] = {}
@@ -59,28 +59,34 @@ class Fleet:
         self._changes.note(change)
 
     def due(self, now: float) -> bool:
-        board = self._board
-        if self._changes or self._unsorted or board.agenda or board.changed or board.misjudged():
+        register = self._register
+        if (
+            self._changes
+            or self._unsorted
+            or register.agenda
+            or register.changed
+            or register.misjudged()
+        ):
             return True
-        wake = board.next_wake()
+        wake = register.next_wake()
         return wake is not None and wake <= now
 
     def next_wake(self) -> float | None:
-        return self._board.next_wake()
+        return self._register.next_wake()
 
     def step(self, now: float) -> set[PolicyKey]:
         """Does a little work. Returns the policies whose plan may have changed or is gone."""
-        board = self._board
+        register = self._register
         self._catch_up()
-        board.wake_by_time(now)
+        register.wake_by_time(now)
         self._steps += 1
         # Groups are not planned out of order just because others are yet to be sorted.
-        if self._unsorted and (not self._started or self._steps % 2 or not board.agenda):
+        if self._unsorted and (not self._started or self._steps % 2 or not register.agenda):
             self._sort_some()
         elif key := self._next_key():
             self._started = True
-            board.plan(key, now)
-        changed, board.changed = board.changed, set()
+            register.plan(key, now)
+        changed, register.changed = register.changed, set()
         for policy in changed:
             self._plans.pop(policy, None)
         return changed
@@ -91,15 +97,15 @@ class Fleet:
         found = self._snapshot.policies.find(namespace, policy)
         if found is None or self._is_fresh(key):
             return None
-        if key not in self._plans or key in self._board.changed:
-            entries = self._board.entries(namespace, policy)
+        if key not in self._plans or key in self._register.changed:
+            entries = self._register.entries(namespace, policy)
             self._plans[key] = policy_plan(found, (entry.plan for entry in entries))
         return self._plans[key]
 
     def group_plan(self, namespace: str, group: str) -> GroupPlan | None:
         """The group's latest plan under the policy that holds it."""
         key = self._held(namespace, group)
-        entry = self._board.entry(key) if key else None
+        entry = self._register.entry(key) if key else None
         return entry.plan if entry and not entry.plan.shadowed_by else None
 
     def order(self, namespace: str, group: str, now: float) -> Order | None:
@@ -130,29 +136,27 @@ class Fleet:
         key = self._held(namespace, group)
         if key is None:
             return None
-        board, policy = self._board, (namespace, key.policy)
+        register, policy = self._register, (namespace, key.policy)
         found = self._snapshot.policies.find(*policy)
         if isinstance(found, Policy) and found.spec.colocate:
             if self._is_fresh(policy):
                 return None
             # A sibling's stale layout could draw this group to where the sibling no longer is.
-            for entry in sorted(board.entries(*policy), key=lambda entry: entry.rank)[
-                :MAX_COLOCATED
-            ]:
-                if entry.key != key and entry.key in board.agenda:
-                    board.plan(entry.key, now)
-        return board.plan(key, now)
+            for entry in register.colocated(key):
+                if entry.key in register.agenda:
+                    register.plan(entry.key, now)
+        return register.plan(key, now)
 
     def _next_key(self) -> Key | None:
-        board = self._board
-        misjudged = board.misjudged()
+        register = self._register
+        misjudged = register.misjudged()
         # A free slot should not wait for the backlog.
-        if misjudged and (not board.agenda or (not board.full and self._steps % 2)):
+        if misjudged and (not register.agenda or (not register.full and self._steps % 2)):
             return misjudged
-        return board.agenda.pop(fair=not self._one_shot) if board.agenda else None
+        return register.agenda.pop(fair=not self._one_shot) if register.agenda else None
 
     def _catch_up(self) -> None:
-        changes, board = self._changes, self._board
+        changes, register = self._changes, self._register
         if not changes:
             return
         for namespace, name in changes.policies:
@@ -163,15 +167,15 @@ class Fleet:
             self._sort(namespace, workload, touched=True)
         for namespace, workload in changes.readiness:
             policies = self._selections.get((namespace, workload), Selection()).policies
-            entries = (board.entry(Key(namespace, workload, policy)) for policy in policies)
-            board.wake((entry.key for entry in entries if entry and entry.active), urgent=True)
+            entries = (register.entry(Key(namespace, workload, policy)) for policy in policies)
+            register.wake((entry.key for entry in entries if entry and entry.active), urgent=True)
         self._follow_moves()
         if changes.nodes:
-            board.wake_all()
-        board.wake(changes.keys)
+            register.wake_all()
+        register.wake(changes.keys)
         for topic in changes.topics:
-            board.wake(board.interests.in_topic(topic))
-        board.room_freed(changes.freed)
+            register.wake(register.interests.in_topic(topic))
+        register.room_freed(changes.freed)
         changes.clear()
 
     def _sort_some(self) -> None:
@@ -187,7 +191,7 @@ class Fleet:
                 self._unsorted[namespace] = workloads
                 continue
             for name in self._fresh.pop(namespace, ()):
-                self._board.changed.add((namespace, name))
+                self._register.changed.add((namespace, name))
 
     def _sort(self, namespace: str, workload: str, *, touched: bool) -> None:
         """Files the workload under the policies that select it, and wakes those it concerns."""
@@ -198,31 +202,33 @@ class Fleet:
         fresh = self._fresh.get(namespace, ())
         for policy in before.policies | after.policies:
             if touched or policy in fresh or before != after:
-                self._board.wake([Key(namespace, workload, policy)], urgent=self._started)
+                self._register.wake([Key(namespace, workload, policy)], urgent=self._started)
             if policy in fresh:
-                self._board.unplanned.setdefault((namespace, policy), set()).add(workload)
+                self._register.unplanned.setdefault((namespace, policy), set()).add(workload)
 
     def _is_fresh(self, policy: PolicyKey) -> bool:
         namespace, name = policy
         unsorted = policy in self._changes.policies or name in self._fresh.get(namespace, ())
-        return unsorted or policy in self._board.unplanned
+        return unsorted or policy in self._register.unplanned
 
     def _follow_moves(self) -> None:
         """Moves in flight hold their room and their slots, whatever has become of their policy."""
-        changes, board = self._changes, self._board
+        changes, register = self._changes, self._register
         for key in changes.records:
             record = self._snapshot.records.find(*key)
             if record and record.moves:
                 self._moving[key] = record
             elif self._moving.pop(key, None):
-                board.promise(Rank(Tier.IN_FLIGHT, *key, ""), ())
+                register.promise(Rank(Tier.IN_FLIGHT, *key, ""), ())
         namespaces = {namespace for namespace, _ in changes.workloads | changes.records}
         for key, record in self._moving.items():
             if record.namespace in namespaces:
-                board.promise(Rank(Tier.IN_FLIGHT, *key, ""), room_in_flight(self._roster, record))
+                register.promise(
+                    Rank(Tier.IN_FLIGHT, *key, ""), room_in_flight(self._roster, record)
+                )
         moves = [move for record in self._moving.values() for move in record.moves]
-        board.full = len(moves) >= self._settings.max_in_flight
-        board.cordoning = any(
+        register.full = len(moves) >= self._settings.max_in_flight
+        register.cordoning = any(
             move.steering is Steering.CORDON and move.step in (Step.STARTING, Step.PLACING)
             for move in moves
         )

@@ -11,6 +11,7 @@ from respread.model.reasons import Reason
 from respread.planning.costs import wanted_costs
 from respread.planning.ledger import Reservation
 from respread.planning.pending import bindings
+from respread.planning.prewarm import prewarm
 from respread.planning.situation import Situation
 from respread.planning.solve import Solution
 
@@ -30,11 +31,15 @@ class Upkeep(Struct, frozen=True, kw_only=True):
 
 def upkeep(situation: Situation, solution: Solution) -> Upkeep:
     placements = bindings(situation.view, situation.group, situation.now)
+    warming = prewarm(situation, solution)
     return Upkeep(
+        placeholders=warming.placeholders,
+        expired=warming.expired,
+        blockers=warming.blockers,
         bindings=placements.bindings,
         reservations=placements.reservations if situation.settings.allow_binding else (),
-        wakes=(placements.wake_at,),
-        spent=_spent(situation, ()),
+        wakes=(placements.wake_at, warming.wake_at),
+        spent=_spent(situation, warming.placeholders),
         costs=wanted_costs(situation.view, situation.group),
         unpermitted=tuple(_unpermitted(situation)),
     )
