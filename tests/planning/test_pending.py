@@ -8,7 +8,6 @@ from respread.model.marks import HOSTNAME, ZONE
 from respread.model.plan import PlannedMove
 from respread.model.records import Step
 from respread.model.shape import HostPort
-from respread.planning.ledger import Ledger
 from respread.planning.pending import bindings
 from respread.planning.view import View
 from tests.planning.builders import (
@@ -107,9 +106,15 @@ def test_a_pod_waits_its_time_first():
 def test_earlier_bindings_use_up_room():
     cluster = outage(3, 3, 5, ANYWAY).with_room("a1", 1).with_room("b1", 2)
     assert Counter(nodes(cluster)) == {"a1": 1, "b1": 2}
-    ledger = Ledger()
-    ledger.set("another group", placed(cluster).reservations)
-    assert bindings(View(cluster.snapshot, ledger=ledger), cluster.group(), NOW).bindings == ()
+
+
+def test_two_groups_are_not_bound_into_the_same_room():
+    cluster = outage(1, 1, 2, ANYWAY).with_settings(allow_binding=True)
+    like = shape(spreads=(hard(ZONE, of="db"),))
+    cluster.with_workload("db", {"a1": 1, "b1": 1, None: 2}, shape=like)
+    cluster.with_policy("db", pending={"whenSkewed": ANYWAY}).with_room("a1", 2).with_room("b1", 1)
+    made = [*plan_for(cluster, "db").bindings, *plan_for(cluster).bindings]
+    assert Counter(binding.node for binding in made) == {"a1": 2, "b1": 1}
 
 
 @pytest.mark.parametrize("fields", [{"host_ports": (HostPort(80),)}, {"anti_affinity": (term(),)}])

@@ -123,7 +123,9 @@ def assemble(drafted: Draft, moment: Moment) -> GroupPlan:
         and not (holds or tactic.holds)
         and is_its_turn(situation, solution, tactic.move.strategy)
     )
-    if not tactic and (extras.bindings or any(not each.exists for each in extras.placeholders)):
+    needed = solution.blockers or solution.pending  # `Always` makes them in any case
+    would_prewarm = needed and any(not each.exists for each in extras.placeholders)
+    if not tactic and (extras.bindings or would_prewarm):
         holds = hands_off
     holding = [Blocker(held.reason, held.message) for held in holds]
     if extras.bindings and not settings.allow_binding:

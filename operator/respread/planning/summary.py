@@ -32,9 +32,11 @@ def headline(
     if upkeep.bindings and may_bind:
         pods = some(binding.pod for binding in upkeep.bindings)
         return Blocker(Reason.REBALANCING, f"binding Pending pods to nodes: {pods}")
-    found = [*holding, *solution.blockers, *upkeep.blockers]
-    if may_write:
-        found += _prewarming(group, solution, upkeep)
+    found = [*holding, *solution.blockers]
+    # `Always` keeps placeholders whatever the skew, so they are no news for a balanced group.
+    if solution.blockers or group.policy.spec.prewarm.mode is not PrewarmMode.ALWAYS:
+        found += upkeep.blockers
+        found += _prewarming(group, solution, upkeep) if may_write else ()
     if found:
         return min(found, key=lambda blocker: blocker.reason.rank)
     if not (solution.pods or solution.pending):
@@ -47,7 +49,7 @@ def _prewarming(group: Group, solution: Solution, upkeep: Upkeep) -> list[Blocke
         message = f"placeholders wait for a node in {some(awaited)}; an autoscaler must add one"
     elif solution.moves:
         return []  # what holds the moves back is the news
-    elif upkeep.spent:
+    elif upkeep.spent and not upkeep.blockers:
         message = f"placeholders are being removed: {some(upkeep.spent)}"
     elif upkeep.placeholders and group.policy.spec.prewarm.mode is PrewarmMode.ON_DEMAND:
         message = f"placeholders hold room: {some(each.name for each in upkeep.placeholders)}"

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-from respread.model import marks
 from respread.model.plan import Binding, Blocker, Placeholder
 from respread.model.policy import Inject, WhenSkewed
 from respread.model.reasons import Reason
 from respread.planning.costs import wanted_costs
 from respread.planning.ledger import Reservation
 from respread.planning.pending import bindings
-from respread.planning.prewarm import prewarm
+from respread.planning.placeholders import placeholders_of
+from respread.planning.prewarm import Prewarming, prewarm
 from respread.planning.situation import Situation
 from respread.planning.solve import Solution
 
@@ -30,31 +30,29 @@ class Upkeep(Struct, frozen=True, kw_only=True):
 
 
 def upkeep(situation: Situation, solution: Solution) -> Upkeep:
-    placements = bindings(situation.view, situation.group, situation.now)
+    group = situation.group
     warming = prewarm(situation, solution)
+    placements = bindings(situation.view, group, situation.now)
     return Upkeep(
         placeholders=warming.placeholders,
+        spent=_spent(situation, warming),
         expired=warming.expired,
-        blockers=warming.blockers,
         bindings=placements.bindings,
         reservations=placements.reservations if situation.settings.allow_binding else (),
-        wakes=(placements.wake_at, warming.wake_at),
-        spent=_spent(situation, warming.placeholders),
-        costs=wanted_costs(situation.view, situation.group),
+        costs=wanted_costs(situation.view, group),
+        blockers=warming.blockers,
         unpermitted=tuple(_unpermitted(situation)),
+        wakes=(warming.wake_at, placements.wake_at),
     )
 
 
-def _spent(situation: Situation, wanted: tuple[Placeholder, ...]) -> tuple[str, ...]:
-    snapshot, group = situation.snapshot, situation.group
-    pods = snapshot.pods_of.on((group.namespace, f"{marks.KIND}/{group.policy.name}"))
-    if not pods:
-        return ()
-    digest, names = marks.group_digest(group.name), {placeholder.name for placeholder in wanted}
+def _spent(situation: Situation, warming: Prewarming) -> tuple[str, ...]:
+    snapshot = situation.snapshot
+    names = {placeholder.name for placeholder in warming.placeholders}
     return tuple(
-        name
-        for name, pod in sorted(pods.items())
-        if pod.labels.get(marks.PLACEHOLDER_GROUP) == digest and name not in names
+        pod.name
+        for pod in placeholders_of(snapshot, situation.group)
+        if pod.name not in names
         # On a NotReady node it may never finish terminating.
         if (node := snapshot.nodes.get(pod.node or "")) is None or node.ready
     )

@@ -1,0 +1,72 @@
+import re
+
+import pytest
+
+from respread.model import marks
+from respread.model.marks import HOSTNAME, ZONE
+from respread.model.selector import Selector
+from respread.model.shape import HostPort, Toleration
+from respread.planning.placeholders import policy_label
+from tests.planning.builders import app, hard, plan_for, shape, soft, term, zones
+from tests.planning.warming import names, warming
+
+LINUX = Selector.of({"os": "linux"})
+
+
+def placeholder(like, **prewarm):
+    return plan_for(warming(zones(shape=like), "Always", **prewarm)).placeholders[0]
+
+
+def test_it_is_shaped_from_the_template_and_has_none_of_its_labels():
+    like = shape(250, node_selector=LINUX, tolerations=(Toleration("spot", "Exists"),), priority=9)
+    made = placeholder(like)
+    assert made.labels == {
+        marks.PLACEHOLDER_FOR: "web",
+        marks.PLACEHOLDER_GROUP: marks.group_digest("Deployment/web"),
+    }
+    assert (made.shape.requests, made.shape.priority) == ((("cpu", 250),), -10)
+    assert (made.shape.node_selector, made.shape.tolerations) == (LINUX, like.tolerations)
+
+
+def test_the_policy_overrides_the_template():
+    made = placeholder(
+        shape(node_selector=LINUX, tolerations=(Toleration("spot", "Exists"),)),
+        resources={"memory": "4Gi", "cpu": 4},
+        nodeSelector={"pool": "big"},
+        tolerations=[],
+    )
+    assert made.shape.requests == (("cpu", 4000), ("memory", 4 << 30))
+    assert (made.shape.node_selector, made.shape.tolerations) == (Selector.of({"pool": "big"}), ())
+
+
+@pytest.mark.parametrize(
+    ("fields", "shuns_own_kind", "shuns_workload"),
+    [
+        ({"spreads": (soft(HOSTNAME), hard(ZONE))}, False, False),
+        ({"anti_affinity": (term(of="db"),)}, False, False),
+        ({"spreads": (hard(HOSTNAME),)}, True, False),
+        ({"anti_affinity": (term(),)}, True, True),
+        ({"host_ports": (HostPort(80),)}, True, True),
+    ],
+)
+def test_they_take_distinct_hosts_where_the_pods_must(fields, shuns_own_kind, shuns_workload):
+    made = placeholder(shape(**fields))
+    selectors = [each.selector for each in made.shape.anti_affinity]
+    assert any(selector.matches(made.labels) for selector in selectors) == shuns_own_kind
+    assert (app() in selectors) == shuns_workload
+    assert (made.shape.host_ports, made.shape.spreads) == ((), ())
+
+
+def test_a_new_size_replaces_them_but_default_tolerations_do_not():
+    def named(like):
+        return set(names(warming(zones(shape=like), "Always")))
+
+    admitted = (Toleration("node.kubernetes.io/not-ready", "Exists", effect="NoExecute"),)
+    assert named(shape()) == named(shape(tolerations=admitted))
+    assert not named(shape()) & named(shape(200))
+
+
+def test_long_policy_names_give_valid_and_distinct_labels():
+    labels = {policy_label(f"{'a.' * 60}{end}") for end in "xy"}
+    assert len(labels) == 2
+    assert all(re.fullmatch(r"[a-z0-9][-a-z0-9.]{61}[a-z0-9]", label) for label in labels)

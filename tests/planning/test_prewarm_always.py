@@ -1,0 +1,74 @@
+from msgspec.structs import replace
+
+from respread.model.marks import HOSTNAME, ZONE
+from respread.model.reasons import Reason
+from respread.model.records import Hold, Step
+from tests.planning.builders import NOW, hosts, plan_for, reasons, zones
+from tests.planning.warming import names, node_arrives, present, reconcile, wanted, warming
+
+ONE_EACH = {"a": 1, "b": 1, "c": 1}
+
+
+def warm(*counts, **workload):
+    """Three zones, each with a placeholder on a node of its own."""
+    cluster = reconcile(warming(zones(*counts, **workload), "Always"))
+    for zone in "abc":
+        node_arrives(cluster, f"{zone}9")
+    return cluster
+
+
+def test_every_declared_or_seen_zone_is_warm_even_with_no_replica():
+    assert wanted(warming(zones(), "Always")) == ONE_EACH
+    cluster = warming(zones(0, 0, keys=(ZONE, HOSTNAME)), "Always", domains="c")
+    assert (wanted(cluster), plan_for(cluster).reason) == (ONE_EACH, Reason.NO_PODS)
+    assert not wanted(warming(hosts(1, 1), "Always", domains=()))
+
+
+def test_a_balanced_group_stays_balanced_whatever_its_placeholders_do():
+    cluster = warming(zones(1, 1, 1), "Always")
+    assert plan_for(cluster).reason is Reason.WITHIN_MAX_SKEW
+    assert plan_for(cluster.changing_policy(mode="Observe")).reason is Reason.WITHIN_MAX_SKEW
+    hold = Hold(count=1, until=NOW + 30, cause="exceeded quota")
+    plan = plan_for(cluster.changing_policy(mode="Enforce").with_record(prewarm_backoff=hold))
+    assert (plan.reason, reasons(plan)) == (Reason.WITHIN_MAX_SKEW, [Reason.PREWARM_FAILED])
+
+
+def test_a_skewed_group_reports_the_node_that_it_waits_for():
+    assert plan_for(warming(zones(3, 3), "Always")).reason is Reason.PREWARMING
+
+
+def test_running_placeholders_stay():
+    cluster = warm()
+    assert names(cluster, NOW + 86_400) == names(cluster)
+    assert set(names(cluster)) == {pod.name for pod in present(cluster)}
+
+
+def test_one_is_made_again_after_use_under_a_name_that_is_free():
+    cluster = warm(1, 1, 1)
+    used = present(cluster)[0]
+    cluster.put(replace(used, terminating=True))
+    assert wanted(cluster) == ONE_EACH
+    assert used.name not in names(cluster)
+
+
+def test_none_is_made_again_while_a_replacement_heads_for_its_room():
+    for step, expected in ((Step.PLACING, {"a": 1, "b": 1}), (Step.WARMING, ONE_EACH)):
+        cluster = warm(2, 1)
+        [move] = plan_for(cluster).moves
+        cluster.starting(move, step=step, placeholder=move.placeholder)
+        assert wanted(cluster.remove(cluster.pod(move.placeholder))) == expected
+
+
+def test_a_scale_out_gets_the_room_that_it_needs():
+    cluster = warm(0).changing_workload(replicas=3)
+    # Zone a has room besides, so a soft constraint alone would send all three pods there.
+    assert wanted(cluster) == wanted(reconcile(cluster)) == {"a": 1}
+    assert wanted(cluster.with_revision("web", "h1", {"a1": 1, "b9": 1, "c9": 1})) == ONE_EACH
+
+
+def test_a_scale_out_that_is_stuck_keeps_its_zones_warm():
+    assert wanted(warm().changing_workload(replicas=3, paused=True)) == ONE_EACH
+    assert wanted(warm(1).changing_workload(replicas=3)) == ONE_EACH
+    cluster = warm().changing_workload(replicas=3)
+    cluster.changing_workload("web-h1", "ReplicaSet", failure="exceeded quota")
+    assert wanted(cluster.changing_workload(failure="exceeded quota")) == ONE_EACH
