@@ -3,23 +3,12 @@
 import pytest
 
 from respread.sandbox.builders import budget, deployment, policy, rolling, stateful_set
-from respread.sandbox.objects import HOSTNAME, ZONE
+from respread.sandbox.objects import HOST, ZONE
 from respread.sandbox.waiting import wait_for
 from tests.e2e.kit.outcomes import evictions, settle, steering_of_moves
+from tests.e2e.kit.scenes import PREFERS_A, wait_steps
 
 RACK = "example.com/rack"
-PREFERS_A = {
-    "nodeAffinity": {
-        "preferredDuringSchedulingIgnoredDuringExecution": [
-            {
-                "weight": 100,
-                "preference": {
-                    "matchExpressions": [{"key": ZONE, "operator": "In", "values": ["a"]}]
-                },
-            }
-        ]
-    }
-}
 
 
 def test_a_zone_that_is_back_takes_its_share(cluster, operator):
@@ -38,10 +27,10 @@ def test_a_zone_that_is_back_takes_its_share(cluster, operator):
 def test_more_replicas_than_nodes_with_an_empty_dir(cluster, operator):
     cluster.add_zones("a", nodes=3)
     scratch = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
-    cluster.place(deployment(replicas=4, hard=HOSTNAME, pod_spec=scratch), {"a1": 3, "a2": 1})
+    cluster.place(deployment(replicas=4, hard=HOST, pod_spec=scratch), {"a1": 3, "a2": 1})
     seen = cluster.record()
     cluster.apply(policy())
-    settle(cluster, {"a1": 2, "a2": 1, "a3": 1}, key=HOSTNAME)
+    settle(cluster, {"a1": 2, "a2": 1, "a3": 1}, key=HOST)
     assert (seen.moves, seen.dip) == (1, 0)
 
 
@@ -85,11 +74,11 @@ def test_an_empty_rack_is_filled_under_two_hard_constraints(cluster, operator, a
         for number, count in enumerate(counts):
             cluster.add_node(f"{rack}{number}", labels={RACK: rack})
             layout[f"{rack}{number}"] = count
-    web = deployment(replicas=64, hard=[RACK, HOSTNAME], ready_after=0 if at_once == 1 else 1)
+    web = deployment(replicas=64, hard=[RACK, HOST], ready_after=0 if at_once == 1 else 1)
     cluster.place(web, layout)
     seen = cluster.record()
     cluster.apply(policy(rebalance={"maxConcurrent": at_once}))
-    settle(cluster, [4] * 16, key=HOSTNAME)
+    settle(cluster, [4] * 16, key=HOST)
     assert (seen.moves, seen.dip) == (16, 0)
     assert (seen.read().most_pods > 65) == (at_once != 1)
 
@@ -118,13 +107,7 @@ def test_an_eviction_waits_for_the_last_replacement(cluster, operator):
     seen = cluster.record()
     cluster.hold_readiness()
     cluster.apply(policy(rebalance={"strategy": "Evict"}))
-
-    def steps():
-        return [
-            m["step"] for g in cluster.status().get("groups", []) for m in g.get("inFlight", [])
-        ]
-
-    wait_for(lambda: steps() == ["Warming"], "the first replacement to be bound")
+    wait_steps(cluster, "Warming")
     assert len(evictions(operator)) == 1
     cluster.release_readiness()
     settle(cluster, [1, 1, 1])

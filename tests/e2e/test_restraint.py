@@ -1,7 +1,7 @@
 """When nothing should move, nothing does, and status says why."""
 
 from respread.sandbox.builders import budget, deployment, policy
-from respread.sandbox.objects import HOSTNAME, ZONE, condition
+from respread.sandbox.objects import HOST, ZONE, condition
 from respread.sandbox.waiting import wait_for
 from tests.e2e.kit.holding import holds
 from tests.e2e.kit.outcomes import settle
@@ -13,22 +13,24 @@ def assert_only_reports(cluster, operator, reason, **spec):
     assert found["status"] == "False"
     assert condition(cluster.get("spreadpolicies", "web"), "Ready")["status"] == "True"
     holds(
-        lambda: not [w for w in operator.writes() if w.resource == "pods"], "no write to a pod", 0.5
+        lambda: not [w for w in operator.writes() if w.resource.startswith("pods")],
+        "no write to a pod",
+        0.5,
     )
     return found["message"]
 
 
 def test_constraints_that_conflict(cluster, operator):
     cluster.add_zones({"a": 3, "b": 1})
-    cluster.place(deployment(replicas=4, hard=ZONE, soft=HOSTNAME), {"a1": 1, "a2": 1, "b1": 2})
-    assert HOSTNAME in assert_only_reports(cluster, operator, "ConstraintsConflict")
+    cluster.place(deployment(replicas=4, hard=ZONE, soft=HOST), {"a1": 1, "a2": 1, "b1": 2})
+    assert HOST in assert_only_reports(cluster, operator, "ConstraintsConflict")
 
 
 def test_a_full_node_is_not_worth_a_swap(cluster, operator):
     cluster.add_node("n1", cpu="2")
     cluster.add_node("n2", cpu="8")
     cluster.add_node("n3", cpu="8")
-    web = deployment(replicas=9, soft=HOSTNAME, requests={"cpu": "1"})
+    web = deployment(replicas=9, soft=HOST, requests={"cpu": "1"})
     cluster.place(web, {"n1": 2, "n2": 3, "n3": 4})
     assert "n1" in assert_only_reports(cluster, operator, "NoCapacity")
 

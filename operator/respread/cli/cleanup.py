@@ -6,6 +6,7 @@ import secrets
 import click
 
 from respread.cli.options import connection_options
+from respread.cli.terminal import plain
 from respread.control import logs
 from respread.control.cleanup import CleanupError
 from respread.control.cleanup import cleanup as clean
@@ -38,8 +39,8 @@ def cleanup(kubeconfig: str | None, context: str | None, operator_namespace: str
     try:
         asyncio.run(work())
     except (ApiError, CleanupError, CredentialsError) as error:
-        raise click.ClickException(logs.printable(str(error))) from error
+        raise click.ClickException(plain(str(error))) from error
 
 
 def _say(line: str) -> None:
-    click.echo(logs.printable(line))
+    click.echo(plain(line))

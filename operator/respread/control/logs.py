@@ -49,9 +49,5 @@ def _escape(_logger: WrappedLogger, _method: str, entry: EventDict) -> EventDict
     """Text from the cluster must not start a new line or drive the terminal."""
     for key, value in entry.items():
         if isinstance(value, str):
-            entry[key] = printable(value)
+            entry[key] = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in value)
     return entry
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

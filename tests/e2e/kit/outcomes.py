@@ -12,7 +12,7 @@ def settle(cluster, expected, *, reason="WithinMaxSkew", app="web", key=ZONE, po
 
 
 def evictions(operator):
-    return [write for write in operator.writes() if write.subresource == "eviction"]
+    return [write for write in operator.writes() if write.resource == "pods/eviction"]
 
 
 def steering_of_moves(operator):

@@ -1,0 +1,52 @@
+"""Situations that several tests of moves start from."""
+
+from respread.sandbox.builders import deployment, policy
+from respread.sandbox.objects import ZONE
+from respread.sandbox.waiting import wait_for
+
+# Draws an unsteered replacement back to where the old pod was.
+PREFERS_A = {
+    "nodeAffinity": {
+        "preferredDuringSchedulingIgnoredDuringExecution": [
+            {
+                "weight": 100,
+                "preference": {
+                    "matchExpressions": [{"key": ZONE, "operator": "In", "values": ["a"]}]
+                },
+            }
+        ]
+    }
+}
+
+
+def steps(cluster, name="web"):
+    """The step of each move in flight, as status shows it."""
+    groups = cluster.status(name).get("groups", [])
+    return [move["step"] for group in groups for move in group.get("inFlight", [])]
+
+
+def wait_steps(cluster, *expected, name="web"):
+    wait_for(
+        lambda: steps(cluster, name) == list(expected),
+        f"moves at {expected}",
+        describe=lambda: cluster.status(name),
+    )
+
+
+def mid_surge(cluster, workload=None, moves=1, **rebalance):
+    """Four pods in zone a, and surges whose replacements are bound in b but not Ready.
+
+    Returns a recorder that began before the moves, and the names of the original pods.
+    """
+    cluster.add_zones("ab")
+    cluster.place(workload or deployment(replicas=4, soft=ZONE), {"a1": 4})
+    originals = names(cluster.pods("web"))
+    seen = cluster.record()
+    cluster.hold_readiness()
+    cluster.apply(policy(rebalance={"maxConcurrent": moves, **rebalance}))
+    wait_steps(cluster, *["Warming"] * moves)
+    return seen, originals
+
+
+def names(items):
+    return {item["metadata"]["name"] for item in items}

@@ -1,0 +1,143 @@
+"""Things that happen in the middle of a move. Each ends cleanly, and none costs a back-off."""
+
+import pytest
+
+from respread.sandbox.builders import budget, deployment, policy, stateful_set
+from respread.sandbox.objects import ZONE
+from respread.sandbox.waiting import wait_for
+from tests.e2e.kit.outcomes import evictions, settle
+from tests.e2e.kit.scenes import PREFERS_A, mid_surge, names, wait_steps
+
+NEW_VERSION = {"spec": {"template": {"metadata": {"annotations": {"version": "2"}}}}}
+
+
+def wait_undone(cluster, cause):
+    def told():
+        return [event for event in cluster.events("MoveUndone") if cause in event["message"]]
+
+    wait_for(told, f"an undo because {cause}", describe=cluster.events)
+
+
+@pytest.mark.parametrize("history", [10, 0], ids=["old ReplicaSet kept", "old ReplicaSet deleted"])
+def test_a_rollout_leaves_no_pod_of_the_old_version(cluster, operator, history):
+    web = deployment(replicas=4, soft=ZONE, spec={"revisionHistoryLimit": history})
+    mid_surge(cluster, web)
+    cluster.patch("deployments", "web", NEW_VERSION)
+    wait_undone(cluster, "rollout")
+    cluster.release_readiness()
+    cluster.wait_available()
+    settle(cluster, [2, 2])
+    assert {pod["metadata"]["annotations"]["version"] for pod in cluster.pods()} == {"2"}
+
+
+@pytest.mark.parametrize("history", [10, 0], ids=["old ReplicaSet kept", "old ReplicaSet deleted"])
+def test_a_rollout_that_completes_while_the_operator_is_down(cluster, start_operator, history):
+    operator = start_operator()
+    mid_surge(cluster, deployment(replicas=4, soft=ZONE, spec={"revisionHistoryLimit": history}))
+    operator.kill()
+    cluster.release_readiness()
+    cluster.patch("deployments", "web", NEW_VERSION)
+    cluster.wait_available()
+    wait_for(
+        lambda: len(cluster.list("replicasets")) == 1 + bool(history), "the old revision's end"
+    )
+    assert len(cluster.pods()) == 5
+    operator.start()
+    settle(cluster, [2, 2])
+    assert {pod["metadata"]["annotations"]["version"] for pod in cluster.pods()} == {"2"}
+
+
+@pytest.mark.parametrize(("replicas", "spread"), [(6, [3, 3]), (2, [1, 1])])
+def test_a_scale(cluster, operator, replicas, spread):
+    seen, _ = mid_surge(cluster)
+    cluster.scale("web", replicas)
+    wait_undone(cluster, "scaled")
+    cluster.release_readiness()
+    settle(cluster, spread)
+    assert seen.lowest_ready == min(replicas, 4)
+
+
+def test_a_scale_to_zero_under_a_budget(cluster, operator):
+    cluster.apply(budget(min_available=4))
+    mid_surge(cluster)
+    cluster.scale("web", 0)
+    settle(cluster, [0, 0], reason="NoPods")
+
+
+def test_a_deleted_policy(cluster, operator):
+    seen, originals = mid_surge(cluster)
+    cluster.delete("spreadpolicies", "web")
+    cluster.wait_no_leftovers()
+    assert (names(cluster.pods()), seen.dip, evictions(operator)) == (originals, 0, [])
+
+
+def test_a_policy_turned_to_observe(cluster, operator):
+    _, originals = mid_surge(cluster)
+    cluster.apply(policy(mode="Observe"))
+    settle(cluster, [4, 0], reason="Observing")
+    assert names(cluster.pods()) == originals
+
+
+def test_a_deleted_workload_takes_its_record_along(cluster, operator):
+    mid_surge(cluster)
+    cluster.delete("deployments", "web")
+    settle(cluster, [0, 0], reason="NoPods")
+    ours = f"respread.io/namespace={cluster.namespace}"
+    wait_for(lambda: not cluster.api.list("configmaps", labels=ours), "the record to go")
+
+
+@pytest.mark.parametrize("loss", ["not ready", "removed"])
+def test_a_lost_target_node(cluster, operator, loss):
+    seen, originals = mid_surge(cluster)
+    if loss == "removed":
+        cluster.nodes.remove("b1")
+    else:
+        cluster.nodes.set_ready("b1", ready=False)
+    wait_undone(cluster, "b1")
+    cluster.wait_no_leftovers()
+    wait_for(lambda: names(cluster.pods()) == originals, "only the originals")
+    cluster.release_readiness()
+    cluster.add_node("b2", "b")
+    settle(cluster, [2, 2])
+    assert seen.dip == 0
+
+
+def test_a_drain_takes_the_released_pod(cluster, operator):
+    mid_surge(cluster, maxPerHour=1)
+    # With no --force, a drain refuses a pod that has no controller.
+    cluster.kubectl("drain", "a1", "--pod-selector=respread.io/released", "--timeout=30s")
+    cluster.release_readiness()
+    settle(cluster, {"a": 3, "b": 1}, reason="RateLimited")
+    assert evictions(operator) == []
+
+
+def test_a_pod_protected_meanwhile_is_kept(cluster, operator):
+    mid_surge(cluster)
+    (old,) = cluster.list("pods", labels="respread.io/released")
+    cluster.patch("pods", old, {"metadata": {"annotations": {"respread.io/protect": "true"}}})
+    wait_undone(cluster, "respread.io/protect")
+    cluster.release_readiness()
+    settle(cluster, [2, 2])
+    assert names([old]) <= names(cluster.pods())
+
+
+def test_a_policy_deleted_while_nodes_are_closed(cluster, start_operator):
+    start_operator(full=True, webhook=False)
+    cluster.add_zones("ab")
+    cluster.place(stateful_set("web", 2, affinity=PREFERS_A), {"a1": 2})
+    cluster.hold_termination()
+    cluster.apply(policy(rebalance={"steering": "Cordon"}))
+    wait_steps(cluster, "Starting")
+    wait_for(lambda: len(cluster.pods()) == 1, "the eviction")
+    assert any("taint" in mark for mark in cluster.leftovers())
+    cluster.delete("spreadpolicies", "web")
+    cluster.wait_no_leftovers()
+
+
+def test_sigterm_undoes_the_moves_in_flight(cluster, start_operator):
+    operator = start_operator()
+    seen, originals = mid_surge(cluster, moves=2)
+    assert operator.stop() == 0
+    assert (cluster.leftovers(), names(cluster.pods()), seen.dip) == ([], originals, 0)
+    lease = cluster.api.get("leases", "respread", "respread-system")
+    assert not lease["spec"].get("holderIdentity")

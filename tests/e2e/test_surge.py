@@ -1,0 +1,236 @@
+"""The ways in which a surge can go wrong."""
+
+import json
+import re
+
+import pytest
+
+from respread.sandbox.builders import budget, deployment, policy, rolling
+from respread.sandbox.objects import HOST, ZONE, condition, is_ready, node_of
+from respread.sandbox.waiting import wait_for
+from tests.e2e.kit.holding import holds
+from tests.e2e.kit.outcomes import evictions, settle, steering_of_moves
+from tests.e2e.kit.scenes import PREFERS_A, mid_surge, names, wait_steps
+from tests.e2e.kit.tripwire import Tripwire
+
+
+def quota(cluster, pods, **spec):
+    spec = {"hard": {"pods": str(pods)}, **spec}
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "cap"}, "spec": spec}
+    )
+    wait_for(lambda: cluster.get("resourcequotas", "cap").get("status", {}).get("used"), "its use")
+
+
+def backoff(cluster):
+    ours = f"respread.io/namespace={cluster.namespace}"
+    records = cluster.api.list("configmaps", labels=ours)
+    return records and json.loads(records[0]["data"]["record"])["backoff"]
+
+
+def newcomers(cluster, originals):
+    return [pod for pod in cluster.pods() if pod["metadata"]["name"] not in originals]
+
+
+def test_a_replacement_that_never_turns_ready_is_undone(cluster, start_operator):
+    operator = start_operator()
+    cluster.add_zones("abc")
+    cluster.place(deployment(replicas=6, soft=ZONE), {"a1": 3, "b1": 3})
+    originals, seen = names(cluster.pods()), cluster.record()
+    cluster.hold_readiness()
+    cluster.apply(policy(rebalance={"timeout": "2s"}))
+    assert "Ready" in cluster.wait_reason("web", "BackingOff")["message"]
+    cluster.wait_no_leftovers()
+    operator.kill()
+    operator.start().wait_leading()
+    holds(lambda: len(seen.created) == 1, "the back-off to outlive a restart", 1.5)
+    assert (names(cluster.pods()), seen.dip) == (originals, 0)
+
+
+def test_the_released_pod_belongs_to_the_deployment(cluster, operator):
+    mid_surge(cluster)
+    (old,) = cluster.list("pods", labels="respread.io/released")
+    (owner,) = old["metadata"]["ownerReferences"]
+    assert (owner["kind"], owner["controller"]) == ("Deployment", True)
+    assert "blockOwnerDeletion" not in owner
+    assert old["metadata"]["labels"]["app"] == "web"
+
+
+def test_the_old_pod_stays_for_min_ready_and_an_undo_drops_the_ready_newcomer(cluster, operator):
+    seen, originals = mid_surge(cluster, minReady="1h")
+    cluster.release_readiness()
+    wait_for(lambda: seen.read().ready == 5, "the newcomer to be Ready")
+    holds(lambda: not evictions(operator), "no eviction", 1)
+    cluster.delete("spreadpolicies", "web")
+    cluster.wait_no_leftovers()
+    assert (names(cluster.pods()), seen.dip) == (originals, 0)
+
+
+def test_min_ready_defaults_to_the_workloads(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.place(deployment(replicas=2, spec={"minReadySeconds": 2}), {"a1": 2})
+    originals = names(cluster.pods())
+    cluster.apply(policy())
+    settle(cluster, [1, 1])
+    (new,) = newcomers(cluster, originals)
+    (eviction,) = evictions(operator)
+    ready = condition(new, "Ready")["lastTransitionTime"]
+    assert (eviction.time - eviction.time.fromisoformat(ready)).total_seconds() >= 2
+
+
+def test_undoing_two_surges_with_one_ready_newcomer_keeps_every_original(cluster, operator):
+    seen, originals = mid_surge(cluster, moves=2, minReady="1h")
+    first, _ = newcomers(cluster, originals)
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    cluster.patch("pods", first, {"status": ready}, subresource="status")
+    wait_for(lambda: is_ready(cluster.get("pods", first)), "one newcomer to be Ready")
+    cluster.delete("spreadpolicies", "web")
+    cluster.wait_no_leftovers()
+    assert (names(cluster.pods()), seen.dip) == (originals, 0)
+
+
+def test_our_own_surge_is_no_busy_workload(cluster, operator):
+    web = deployment(replicas=4, soft=ZONE, strategy=rolling(1, 0))
+    seen, _ = mid_surge(cluster, web, moves=2)
+    assert condition(cluster.get("deployments", "web"), "Available")["status"] == "False"
+    cluster.release_readiness()
+    settle(cluster, [2, 2])
+    assert (seen.moves, seen.dip) == (2, 0)
+
+
+@pytest.mark.parametrize("scope", [{}, {"scopes": ["NotTerminating"]}], ids=["plain", "scoped"])
+@pytest.mark.parametrize("unavailable", [0, 1])
+def test_a_full_quota_means_evict_or_nothing(cluster, operator, scope, unavailable):
+    cluster.add_zones("ab")
+    cluster.place(deployment(replicas=2, strategy=rolling(1, unavailable)), {"a1": 2})
+    quota(cluster, 2, **scope)
+    seen = cluster.record()
+    cluster.apply(policy())
+    if unavailable:
+        settle(cluster, [1, 1])
+    else:
+        assert "cap" in settle(cluster, [2, 0], reason="SurgeBlocked")["message"]
+    assert seen.moves == unavailable
+    assert not cluster.events("MoveUndone")
+
+
+def test_a_quota_that_fills_after_the_dry_run(cluster, start_operator):
+    start_operator()
+    cluster.add_zones("ab")
+    cluster.place(deployment(replicas=2, strategy=rolling(1, 0)), {"a1": 2})
+    originals = names(cluster.pods())
+    cluster.sandbox.controller_manager.freeze()
+    cluster.apply(policy())
+    wait_for(lambda: cluster.list("pods", labels="respread.io/released"), "the release")
+    hard = {"hard": {"pods": "2"}}
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "cap"}, "spec": hard}
+    )
+    cluster.patch(
+        "resourcequotas", "cap", {"status": hard | {"used": {"pods": "2"}}}, subresource="status"
+    )
+    cluster.sandbox.controller_manager.thaw()
+    settle(cluster, [2, 0], reason="SurgeBlocked")
+    assert names(cluster.pods()) == originals
+    wait_for(lambda: any("quota" in e["message"] for e in cluster.events("MoveUndone")), "the undo")
+
+
+def test_no_pod_is_evicted_whose_replacement_would_be_refused(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.place(deployment(replicas=2, pod_spec={"hostPID": True}), {"a1": 2})
+    labels = {"pod-security.kubernetes.io/enforce": "baseline"}
+    cluster.api.patch("namespaces", cluster.namespace, {"metadata": {"labels": labels}})
+    cluster.apply(policy(rebalance={"strategy": "Evict"}))
+    assert "PodSecurity" in cluster.wait_reason("web", "BackingOff")["message"]
+    assert evictions(operator) == []
+
+
+def test_a_host_move_inside_the_fullest_zone_does_not_surge(cluster, operator):
+    cluster.add_zones({"a": 2, "b": 1})
+    web = deployment(replicas=3, hard=ZONE, soft=HOST, strategy=rolling(1, 1))
+    cluster.place(web, {"a1": 2, "b1": 1})
+    seen = cluster.record()
+    cluster.apply(policy())
+    settle(cluster, [1, 1, 1], key=HOST)
+    assert seen.moves == 1
+    assert steering_of_moves(operator)[0].startswith("Evict")
+
+
+def test_a_service_that_selects_on_the_hash_rules_out_a_surge(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.place(deployment(replicas=2, strategy=rolling(1, 0)), {"a1": 2})
+    spec = {"selector": cluster.pods()[0]["metadata"]["labels"], "ports": [{"port": 80}]}
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "pinned"}, "spec": spec}
+    )
+    cluster.apply(policy())
+    assert "pinned" in cluster.wait_reason("web", "SurgeBlocked")["message"]
+
+
+def test_a_high_priority_pod_preempts_no_bystander(cluster, operator):
+    high = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 1000}
+    cluster.api.apply(high | {"metadata": {"name": "high"}})
+    cluster.add_zones("ab", cpu=2)
+    cluster.place(deployment("bystander", 2, requests={"cpu": "1"}), {"b1": 2})
+    web = deployment(replicas=2, requests={"cpu": "1"}, pod_spec={"priorityClassName": "high"})
+    cluster.place(web, {"a1": 2})
+    bystanders = cluster.record("bystander")
+    cluster.apply(policy())
+    settle(cluster, [2, 0], reason="NoCapacity")
+    assert bystanders.moves == 0
+
+
+def test_a_replacement_that_lands_elsewhere_is_undone(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.place(deployment(replicas=2, affinity=PREFERS_A), {"a1": 2})
+    originals = names(cluster.pods())
+    tripwire = Tripwire(cluster)
+    tripwire.allow(cluster.namespace, 4)  # up to the nomination
+    cluster.apply(policy())
+    wait_for(lambda: tripwire.tripped, "the nomination")
+    (gated,) = newcomers(cluster, originals)
+    assert (gated["status"]["nominatedNodeName"], node_of(gated)) == ("b1", None)
+    cluster.nodes.taint("b1", {"key": "node.kubernetes.io/memory-pressure", "effect": "NoSchedule"})
+    cluster.nodes.taint("b1", {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"})
+    tripwire.lift()
+    wait_for(lambda: cluster.events("MoveUndone"), "the undo")
+    cluster.wait_no_leftovers()
+    assert (names(cluster.pods()), evictions(operator)) == (originals, [])
+
+
+def test_an_unsteered_miss_is_tried_once(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.place(deployment(replicas=2, affinity=PREFERS_A, soft=ZONE), {"a1": 2})
+    cluster.nodes.taint("b1", {"key": "shy", "effect": "PreferNoSchedule"})
+    originals, seen = names(cluster.pods()), cluster.record()
+    cluster.apply(policy(rebalance={"steering": "None"}))
+    assert "landed on a1" in settle(cluster, [2, 0], reason="BackingOff")["message"]
+    assert (names(cluster.pods()), len(seen.created), seen.dip) == (originals, 1, 0)
+
+
+def test_a_repair_that_keeps_being_undone_stops(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.place(deployment(replicas=2, affinity=PREFERS_A), {"a1": 2})
+    cluster.nodes.taint("b1", {"key": "shy", "effect": "PreferNoSchedule"})
+    cluster.apply(policy())
+    for _ in range(2):
+        settle(cluster, [1, 1])
+        (moved,) = [pod for pod in cluster.pods() if node_of(pod) == "b1"]
+        cluster.delete("pods", moved)
+        wait_for(lambda pod=moved: not cluster.find("pods", pod), "the pod to go")
+    message = settle(cluster, [2, 0], reason="BackingOff")["message"]
+    assert re.search("undone.*2 times", message)
+    assert len(evictions(operator)) == 2
+    assert wait_for(lambda: backoff(cluster), "the back-off to be stored")["count"] == 1
+
+
+def test_a_budget_that_tightens_holds_the_old_pod(cluster, operator):
+    seen, _ = mid_surge(cluster)
+    cluster.apply(budget(min_available=5))
+    cluster.release_readiness()
+    wait_steps(cluster, "Retiring")
+    wait_for(lambda: len(evictions(operator)) > 1, "a second try")
+    assert seen.moves == 0
+    cluster.delete("poddisruptionbudgets", "web")
+    settle(cluster, [2, 2])
+    assert (seen.moves, seen.dip) == (2, 0)
