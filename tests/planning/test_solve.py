@@ -127,6 +127,13 @@ def test_unlike_pods_are_balanced_in_as_few_moves():
     assert len(solved(cluster).moves) == 66
 
 
+def test_a_large_group_of_unlike_pods_gets_as_far_as_its_first_gain():
+    cluster = hosts(*[2] * 150, *[0] * 150)
+    cluster.put(*(replace(pod, shape=shape(cpu=90)) for pod in cluster.pods()[::2]))
+    plan = solved(cluster)
+    assert (len(plan.moves), plan.measures[0].skew_after, plan.blockers) == (150, 0, ())
+
+
 def test_a_wider_limit_takes_fewer_moves():
     cluster = zones(6, 6, 0).changing_policy(constraints=[{"topologyKey": ZONE, "maxSkew": 3}])
     assert after(solved(cluster)) == (5, 5, 2)

@@ -79,7 +79,8 @@ class Affinities:
         self._friends = Counter[Domain]()
         self._possible_friends = 0
         # key -> value -> the pods that keep this one out, and how many times each.
-        self._foes: dict[str, dict[str, Counter[str]]] = {}
+        self._foes: dict[str, dict[str, dict[str, int]]] = {}
+        self._last: tuple[Pod, list[str]] | None = None
 
         snapshot, home = view.snapshot, pod.namespace
         others: dict[str, Pod] = {}
@@ -157,13 +158,22 @@ class Affinities:
         return all(matches(self._view, t, home, other, unsure=unsure) for t in self._wants)
 
     def _count_foe(self, other: Pod, node: Node, sign: int) -> None:
-        for key in self.clashes(other):
+        if self._last is None or not _alike(other, self._last[0]):
+            self._last = other, self.clashes(other)
+        for key in self._last[1]:
             if key in node.labels:
-                names = self._foes.setdefault(key, {}).setdefault(node.labels[key], Counter())
+                names = self._foes.setdefault(key, {}).setdefault(node.labels[key], {})
                 name = _named(other)
-                names[name] += sign
+                names[name] = names.get(name, 0) + sign
                 if not names[name]:
                     del names[name]
+
+
+def _alike(one: Pod, other: Pod) -> bool:
+    return one.shape is other.shape and (one.namespace, one.labels) == (
+        other.namespace,
+        other.labels,
+    )
 
 
 def _named(pod: Pod) -> str:

@@ -287,10 +287,9 @@ class _Tree:
             self._add(
                 branch, _Leaf(len(self.leaves), node, cell, present, ceiling, self._limits(name))
             )
-        if unseen := targets.unseen(cell):
-            node = targets.peek(cell)
-            ceiling, limits = self._total, self._limits(node.name)
-            self._add(branch, _Leaf(len(self.leaves), node, cell, 0, ceiling, limits, unseen))
+        if upcoming := targets.peek(cell):
+            ceiling, limits, unseen = self._total, self._limits(upcoming.name), targets.unseen(cell)
+            self._add(branch, _Leaf(len(self.leaves), upcoming, cell, 0, ceiling, limits, unseen))
         if targets.refused[cell]:
             limits = self._limits(terrain.cells[cell][0].name)
             branch.alike[0, tuple((index, 0) for index, _ in limits)] = 1

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 
+from msgspec.structs import replace
+
 from respread.model import marks
 from respread.model.group import Group, Rule
 from respread.model.objects import Pod
@@ -13,6 +15,7 @@ from respread.planning.board import Board, Step
 from respread.planning.census import Census
 from respread.planning.fit import Filter, filters, refusals
 from respread.planning.protections import Protection
+from respread.planning.route import PATIENCE
 from respread.planning.search import improve
 from respread.planning.topology import unavailable
 
@@ -68,12 +71,12 @@ class Inquiry:
         self._held = {**held, **dict.fromkeys(census.strangers, Bar.PROTECTION)}
         self._answers: dict[frozenset[Bar], tuple[tuple[int, ...], list[Step]]] = {}
 
-    def blockers(self, measures: Sequence[Measure]) -> tuple[Blocker, ...]:
+    def blockers(self, measures: Sequence[Measure], *, stuck: bool) -> tuple[Blocker, ...]:
         found: list[Blocker] = []
         for index, measure in enumerate(measures):
             if measure.skew_after > measure.max_skew:
                 found += self._lost_domains(index, measure)
-                if self._census.tallies[index].skew > measure.max_skew:
+                if stuck and self._census.tallies[index].skew > measure.max_skew:
                     found += self._stuck(index)
         return tuple(sorted(dict.fromkeys(found), key=lambda blocker: blocker.reason.rank))
 
@@ -135,10 +138,23 @@ class Inquiry:
             movers = [pod for pod in self._pods if self._held.get(pod.uid) in {None, *lifted}]
             waived = (_WAIVES[bar] for bar in lifted if bar in _WAIVES)
             board = Board(self._census, self._group, movers, waived)
-            improve(board, 0.0)
+            improve(board, 0.0, PATIENCE)
             self._answers[lifted] = self._census.objective(), list(board.steps)
             board.undo(0)
-        return self._answers[lifted][0][index] < self._census.objective()[index]
+        objective, steps = self._answers[lifted]
+        if lifted == {Bar.ROOM} and not self._overfilled(steps):
+            return False
+        return objective[index] < self._census.objective()[index]
+
+    def _overfilled(self, steps: list[Step]) -> list[Step]:
+        """The steps for which there would have been no room."""
+        view, found = self._census.view.copy(), []
+        for step in steps:
+            node = view.node(step.target)
+            if node and not filters(view, step.pod).slots(node):
+                found.append(step)
+            view.add(replace(step.pod, node=step.target))
+        return found
 
     def _describe(self, bar: Bar, index: int, steps: list[Step]) -> Iterable[Blocker]:
         freed = [step.pod for step in steps if self._held.get(step.pod.uid) is bar]
@@ -176,7 +192,7 @@ class Inquiry:
 
     def _no_room(self, rule: Rule, steps: list[Step]) -> Blocker:
         found = self._refused(steps, Filter.RESOURCES)
-        nodes = (self._census.view.node(step.target) for step in [s for s, _ in found] or steps)
+        nodes = (self._census.view.node(step.target) for step in self._overfilled(steps) or steps)
         domains = (node.labels.get(rule.topology_key, "") for node in nodes if node)
         cause = f" ({found[0][1]})" if found else ""
         return Blocker(

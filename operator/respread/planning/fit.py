@@ -153,9 +153,12 @@ class Filters:
 
     def slots(self, node: Node) -> int:
         """How many such pods the node's resources and ports would take."""
+        view, shape = self._view, self._pod.shape
+        if not shape.host_ports and not view.nominees(node.name):
+            return view.slots(node, shape.requests)
         nominees = self._nominees(node)
         room = self._room(node, nominees)
-        if room and self._pod.shape.host_ports:
+        if room and shape.host_ports:
             return 0 if self._port_taken(node, nominees) else 1
         return room
 

@@ -103,7 +103,7 @@ class Router:
         board, targets = self._board, self._targets
         if board.work > PATIENCE:
             return
-        known = [node for nodes in targets.known.values() for node in nodes.values()]
+        known = targets.candidates(board.terrain.cells)
         sources = self._fullest(name for name, pods in board.movers.items() if pods)
         takers = self._emptiest(node.name for node in known if targets.room(node))
         leaving = {node for queue in todo.leaving.values() for node in queue}
@@ -118,6 +118,7 @@ class Router:
     def _fullest(self, nodes: Iterable[str]) -> list[str]:
         board, names = self._board, list(dict.fromkeys(nodes))
         if len(names) > 1:
+            board.work += len(names) // 4
             names.sort(key=lambda n: (reluctance(board.movers[n][0]), board.movers[n][0].name))
             names.sort(key=board.census.counts_at, reverse=True)
         return names
@@ -125,6 +126,8 @@ class Router:
     def _emptiest(self, nodes: Iterable[str]) -> list[str]:
         board, appeal, names = self._board, self._targets.appeal, list(dict.fromkeys(nodes))
         if len(names) > 1:
+            board.work += len(names) // 2
+            names = [name for name in names if not self._targets.shut(board.node(name))]
             names.sort(key=lambda n: (board.census.counts_at(n), appeal(board.node(n)), n))
         return names
 

@@ -20,41 +20,49 @@ Test = Callable[[str], bool]  # of a node
 
 _CAREFUL = 2 * PATIENCE  # work, after which each gain is taken whole
 _LIMIT = 4 * PATIENCE  # work, after which the plan ends at its last gain
-_SPARE_NODES = 2  # empty ones to try in each cell
+_LARGE_GROUP = 400  # pods; up to here, each adds to the limit
 _PAIRS_WITH_ONE_IN_HAND = 48
 
 
-def improve(board: Board, ready_by: float) -> None:
-    """Makes the plan's moves on the board. Nodes that were Ready by `ready_by` are preferred."""
-    if board.kinds:
-        _Search(board, ready_by).run()
+def improve(board: Board, ready_by: float, limit: int | None = None) -> bool:
+    """Makes the plan's moves on the board. False if it ran out of work before it ran out of gains.
+
+    Nodes that were Ready by `ready_by` are preferred.
+    """
+    if limit is None:
+        limit = _LIMIT + 8 * min(len(board.kind_of), _LARGE_GROUP)
+    return not board.kinds or _Search(board, ready_by, limit).run()
 
 
 class _Search:
-    def __init__(self, board: Board, ready_by: float) -> None:
+    def __init__(self, board: Board, ready_by: float, limit: int) -> None:
         self._board, self._census, self._ready_by = board, board.census, ready_by
         self._targets: dict[Kind, Targets] = {}
-        self._limit = _LIMIT + 8 * len(board.kind_of)
+        self._limit = limit
+        self._kept = 0  # the steps up to the last gain
 
-    def run(self) -> None:
+    def run(self) -> bool:
         board = self._board
         router = Router(board, self._targets_of(board.kinds[0])) if exact.applies(board) else None
-        best, kept = self._census.objective(), 0
-        while board.work < self._limit:
+        best = self._census.objective()
+        while board.work < self._limit or not board.steps:
             done = len(board.steps)
             if router and (board.work < PATIENCE or not done):
                 goal = exact.best_goal(board, self._targets_of(board.kinds[0]))
                 if goal.objective >= self._census.objective():
                     break
                 if router.reach(goal):
-                    return
+                    return True
+                if not done:
+                    self._limit += board.work
             if not self._gain():
                 break
             if board.work < _CAREFUL:
                 board.undo(done + 1)
             if (objective := self._census.objective()) < best:
-                best, kept = objective, len(board.steps)
-        board.undo(kept)
+                best, self._kept = objective, len(board.steps)
+        board.undo(self._kept)
+        return board.work < self._limit
 
     def _gain(self) -> bool:
         census = self._census
@@ -84,9 +92,13 @@ class _Search:
             return held is not None and held <= (least if from_below else most - 2)
 
         while tally.skew >= most - least:
+            spent = board.work
             if not self._step(index, gives, takes):
                 board.undo(start)
                 return False
+            if not self._kept and not start:
+                # A large group's first gain can lie hundreds of moves away, and must be found.
+                self._limit += board.work - spent
         return True
 
     def _join_company(self) -> bool:
@@ -131,13 +143,13 @@ class _Search:
                 kind = board.kind_of[pod.uid]
                 if index == len(kind.mask) or kind.mask[index]:
                     givers.setdefault((name, kind), pod)
-        board.work += len(givers) // 8
+        board.work += len(givers) // 6
         takers: dict[Kind, list[str]] = {}
         for (source, kind), pod in sorted(givers.items(), key=self._fullest_first):
             if board.work > self._limit:
                 return
             if kind not in takers:
-                takers[kind] = self._takers(kind, takes)
+                takers[kind] = self._takers(kind, index, takes)
             yield from ((pod, source, target) for target in takers[kind] if target != source)
 
     def _fullest_first(self, giver: tuple[tuple[str, Kind], Pod]) -> tuple[object, ...]:
@@ -146,12 +158,15 @@ class _Search:
         # By node before pod: a pod's name changes when it moves, and the next plan must agree.
         return counts, reluctance(pod), -self._census.layout.get(name, 0), name, pod.name
 
-    def _takers(self, kind: Kind, takes: Test) -> list[str]:
+    def _takers(self, kind: Kind, index: int, takes: Test) -> list[str]:
         targets, census = self._targets_of(kind), self._census
-        targets.keep_spare(_SPARE_NODES)
-        known = [node for nodes in targets.known.values() for node in nodes.values()]
-        self._board.work += len(known) // 8
-        nodes = [node for node in known if takes(node.name) and targets.room(node)]
+        cells = census.terrain.cells
+        if index in census.terrain.levels:
+            known = targets.candidates(c for c, nodes in cells.items() if takes(nodes[0].name))
+        else:
+            known = targets.candidates(cells)
+        self._board.work += len(known) // 6
+        nodes = [n for n in known if takes(n.name) and not targets.shut(n) and targets.room(n)]
         nodes.sort(key=lambda node: (census.counts_at(node.name), targets.appeal(node), node.name))
         return [node.name for node in nodes]
 

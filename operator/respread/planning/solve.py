@@ -57,17 +57,19 @@ def solve(
     objective, layout, before = census.objective(), census.nodes(), census.readings()
     steps: list[Step] = []
     held: dict[str, Bar] = {}
-    crowded = False
+    crowded, thorough = False, True
     if not census.content:
         held = _held(planned, movable)
         board = Board(census, group, (pod for pod in planned.pods if pod.uid not in held))
-        improve(board, now - min_node_age)
+        thorough = improve(board, now - min_node_age)
         steps, crowded = board.steps, board.crowded
     measures = census.measures(before)
     blockers: tuple[Blocker, ...] = ()
     if explain and any(measure.skew_after > measure.max_skew for measure in measures):
         pods = [planned.view.current(pod) or pod for pod in planned.pods]
-        blockers = Inquiry(census, group, pods, held, movable).blockers(measures)
+        # A plan that was cut short goes on later, so its end is not where the group is stuck.
+        inquiry = Inquiry(census, group, pods, held, movable)
+        blockers = inquiry.blockers(measures, stuck=thorough or not steps)
     # A placeholder holds the room for its own move.
     promised = (Reservation(step.pod, step.target) for step in steps if not step.placeholder)
     return Solution(

@@ -3,8 +3,7 @@
 import zlib
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
 
 from respread.model.objects import Node
 from respread.planning.affinity import Affinities, Domain, matching, merged
@@ -15,8 +14,9 @@ from respread.planning.terrain import Cell, preference
 # Lower is better: no placeholder there, not preferred, pods there, too young, place in the scan.
 Appeal = tuple[bool, int, int, bool, int]
 
-_SMALL_CELL = 8  # nodes: simply look at all of them
+_SMALL_CLUSTER = 24  # nodes: simply look at all of them
 _MAX_LIKED = 32  # nodes that hold pods which this one would like to be near
+_SCANS_A_WORK = 16
 _ENDLESS = 1 << 30
 
 
@@ -48,45 +48,52 @@ class Targets:
         for name in sorted(names):
             if name in self._terrain.path:
                 self._know(board.node(name))
-        for cell, nodes in self._terrain.cells.items():
-            if len(nodes) <= _SMALL_CELL:
+        board.work += len(names) // 4
+        if len(self._terrain.position) <= _SMALL_CLUSTER:
+            for cell, nodes in self._terrain.cells.items():
                 self.draw(cell, len(nodes))
 
     def unseen(self, cell: Cell) -> int:
         return self._unseen.get(cell, 0)
 
-    def peek(self, cell: Cell) -> Node:
-        """The next node that a cell with unseen nodes would try."""
-        node = self._next.get(cell)
-        if node is None:
+    def peek(self, cell: Cell) -> Node | None:
+        """The next node that would be drawn, if any."""
+        if self.unseen(cell) and self._next.get(cell) is None:
             if cell not in self._scans:
                 self._scans[cell] = self._scan(cell)
-            node = self._next[cell] = next(self._scans[cell])
-        return node
+            self._next[cell] = next(self._scans[cell], None)
+        return self._next.get(cell)
 
     def draw(self, cell: Cell, wanted: int) -> None:
         """Gets to know this many more nodes that have room, or all that there are."""
-        tried = 0
-        while wanted > 0 and self._unseen[cell]:
-            node = self.peek(cell)
+        while wanted > 0 and (node := self.peek(cell)):
             self._next[cell] = None
-            tried += 1
             if self.room(node):
                 self._know(node)
                 wanted -= 1
             else:
-                self._unseen[cell] -= 1
-                self.refused[cell] += 1
-        self._board.work += tried // 8
+                self._pass_over(cell, 1)
 
-    def keep_spare(self, wanted: int) -> None:
-        """Makes sure of knowing some nodes in each cell that have none of the group's pods."""
+    def candidates(self, cells: Iterable[Cell]) -> list[Node]:
+        """The nodes worth trying in these cells, with an empty one wherever there is one."""
         layout = self._board.census.layout
-        for cell, unseen in self._unseen.items():
-            if unseen:
-                known = self.known.get(cell, {}).values()
-                spare = (node for node in known if not layout.get(node.name) and self.room(node))
-                self.draw(cell, wanted - len(list(islice(spare, wanted))))
+        found = []
+        for cell in cells:
+            known = self.known.setdefault(cell, {})
+            while self.unseen(cell) and not any(
+                not layout.get(node.name) and self.room(node) for node in reversed(known.values())
+            ):
+                self.draw(cell, 1)
+            found += known.values()
+        return found
+
+    def shut(self, node: Node) -> bool:
+        """Whether a hard spread constraint refuses the node, wherever the pod came from."""
+        for own in self._filters.spreads:
+            skew = own.skew_on(node)
+            if skew is None or skew - 1 > own.spread.max_skew:
+                return True
+        return False
 
     def room(self, node: Node) -> int:
         """How many more of these pods the node could take, wherever the other movers are."""
@@ -128,18 +135,42 @@ class Targets:
         if node.name in self._terrain.position:
             self._unseen[cell] -= 1
 
+    def _pass_over(self, cell: Cell, nodes: int) -> None:
+        before = self.refused[cell]
+        self._unseen[cell] -= nodes
+        self.refused[cell] += nodes
+        self._board.work += self.refused[cell] // _SCANS_A_WORK - before // _SCANS_A_WORK
+
     def _scan(self, cell: Cell) -> Iterator[Node]:
-        terrain, ready_by = self._terrain, self._ready_by
+        """The unseen nodes that have the resources. A full zone makes this a hot loop."""
         known = self.known.setdefault(cell, {})
+        slots, requests = self._board.view.slots, self._pod.shape.requests
+        boundless = Filter.RESOURCES in self._board.waived
+        full = 0
+        for node in self._in_order(cell):
+            if node.name in known:
+                continue
+            if boundless or slots(node, requests):
+                self._pass_over(cell, full)
+                full = 0
+                yield node
+            else:
+                full += 1
+                self._board.crowded = True
+        self._pass_over(cell, full)
+
+    def _in_order(self, cell: Cell) -> Iterator[Node]:
+        terrain, ready_by = self._terrain, self._ready_by
         start = self._offset % len(terrain.cells[cell])
         first, last = terrain.ready_between[cell]
         for tier in terrain.tiers(cell, self._pod.shape.preferred_nodes):
             cut = bisect_left(tier, start, key=lambda node: terrain.position[node.name])
-            for young in (False, True) if first <= ready_by < last else (first > ready_by,):
-                for index in chain(range(cut, len(tier)), range(cut)):
-                    node = tier[index]
-                    if (node.ready_since > ready_by) is young and node.name not in known:
-                        yield node
+            turned = tier[cut:] + tier[:cut]
+            if first <= ready_by < last:
+                yield from (node for node in turned if node.ready_since <= ready_by)
+                yield from (node for node in turned if node.ready_since > ready_by)
+            else:
+                yield from turned
 
     def _admits(self, node: Node) -> bool:
         waived = self._board.waived

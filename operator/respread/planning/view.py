@@ -44,12 +44,13 @@ class View:
         self.extra: dict[str, Node] = {}
         self.followers: dict[Hashable, Follower] = {}
         self._used: dict[str, dict[str, int]] = {}  # node -> change in requests; copied on write
+        self._nominating = False  # some added pod may be a nominee
         for held in self.ledger.of(owner):
             self._charge(held.node, held.pod.shape.requests, -1)
 
     def copy(self) -> "View":
         twin = View(self.snapshot, self.topology, self.ledger)
-        twin.owner, twin.closed = self.owner, self.closed
+        twin.owner, twin.closed, twin._nominating = self.owner, self.closed, self._nominating
         twin.gone, twin.added = self.gone.copy(), self.added.copy()
         twin.extra, twin._used = self.extra.copy(), self._used.copy()
         return twin
@@ -101,6 +102,8 @@ class View:
         return [*self._kept(self.snapshot.pods_on.on(node).values()), *added]
 
     def nominees(self, node: str) -> list[Pod]:
+        if not self._nominating and node not in self.snapshot.nominees:
+            return []
         found = [pod for pod in self.added.values() if pod.nominated == node and not pod.node]
         if node in self.snapshot.nominees:
             found += self._kept(self.snapshot.nominees[node].values())
@@ -123,9 +126,11 @@ class View:
         used, promised = self.snapshot.used.get(name, _NONE), self.ledger.used.get(name, _NONE)
         changed = self._used.get(name, _NONE)
         fewest = has.get("pods", 0)
-        for resource, amount in (("pods", 1), *requests):
+        for resource, amount in (*requests, ("pods", 1)):
             if amount > 0:
-                free = has.get(resource, 0) - used.get(resource, 0) - promised.get(resource, 0)
+                free = has.get(resource, 0) - used.get(resource, 0)
+                if promised:
+                    free -= promised.get(resource, 0)
                 if changed or besides:
                     free -= changed.get(resource, 0) + besides.get(resource, 0)
                 if free < amount:
@@ -147,6 +152,7 @@ class View:
         if pod.finished:
             return
         if not pod.node:
+            self._nominating = True
             self.followers.clear()
             return
         self._charge(pod.node, pod.held_requests or pod.shape.requests, sign)

@@ -1,0 +1,157 @@
+"""Seeded properties of plans, on small random clusters."""
+
+import itertools
+import random
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+
+from respread.model.marks import HOSTNAME, REGION, ZONE
+from respread.model.snapshot import Snapshot
+from respread.planning.fit import refusals
+from respread.planning.view import View
+from tests.planning.builders import POD_CPU, Cluster, hard, shape, term
+from tests.planning.solving import solved
+
+POWER = "example.com/power"  # cuts across the zones
+CASES = 250
+
+
+def random_cluster(rng, keys, pod_shape=None, most=8):
+    cluster = Cluster()
+    for zone in "abc"[: rng.randint(2, 3)]:
+        for number in range(rng.randint(1, 3 if most > 8 else 2)):
+            labels = {REGION: "east" if zone == "a" else "west", POWER: rng.choice("xy")}
+            cluster.with_node(f"{zone}{number}", zone, labels)
+    nodes = list(cluster.snapshot.nodes)
+    weights = [rng.random() ** 3 for _ in nodes]
+    layout = Counter(rng.choices(nodes, weights, k=rng.randint(1, most)))
+    constraints = [{"topologyKey": key, "maxSkew": rng.choice((1, 1, 1, 2))} for key in keys]
+    cluster.with_workload("web", layout, shape=pod_shape).with_policy(constraints=constraints)
+    for node in nodes:
+        if rng.random() < 0.3:
+            cluster.with_room(node, rng.choice((0, 0, 1, 2)))
+        if rng.random() < 0.2:
+            cluster.with_protected(node, rng.randint(1, 3))
+        if rng.random() < 0.08:
+            cluster.with_cordoned(node)
+    return cluster
+
+
+def score(cluster, layout):
+    """The objective, worked out afresh from the labels."""
+    nodes = cluster.snapshot.nodes.values()
+    scores = []
+    for constraint in cluster.policy().spec.constraints:
+        key = constraint.topology_key
+        counts = {node.labels[key]: 0 for node in nodes if not node.unschedulable}
+        for node in nodes:
+            if node.labels[key] in counts:
+                counts[node.labels[key]] += layout.get(node.name, 0)
+        skew = max(counts.values()) - min(counts.values()) if counts else 0
+        scores.append(max(skew, constraint.max_skew))
+    return tuple(scores)
+
+
+def exhaustive(cluster):
+    """The best objective of all layouts, and the fewest moves to one that has it."""
+    now = cluster.layout()
+    total = sum(now.values())
+    ranges = {}
+    for name, node in cluster.snapshot.nodes.items():
+        floor = sum(pod.protected_by is not None for pod in cluster.pods(on=name))
+        ceiling = now.get(name, 0) if node.unschedulable else node.allocatable["cpu"] // POD_CPU
+        ranges[name] = range(floor, min(ceiling, total) + 1)
+
+    def layouts(names, left):
+        if not names:
+            yield from [{}] if left == 0 else []
+            return
+        for count in itertools.takewhile(lambda n: n <= left, ranges[names[0]]):
+            yield from ({names[0]: count, **rest} for rest in layouts(names[1:], left - count))
+
+    return min(
+        (score(cluster, layout), sum(max(0, n - now.get(name, 0)) for name, n in layout.items()))
+        for layout in layouts(list(ranges), total)
+    )
+
+
+def carry_out(cluster, move):
+    """As the operator would: the scheduler must accept it, and the new pod has a new name."""
+    pod = cluster.pod(move.pod)
+    assert (pod.node, pod.protected_by) == (move.source, None)
+    cluster.remove(pod)
+    assert refusals(View(cluster.snapshot), pod, move.target) == []
+    name = f"web-{random.Random(pod.name).getrandbits(32):08x}"
+    cluster.put(replace(pod, name=name, uid=name, node=move.target))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        (ZONE, HOSTNAME),
+        (HOSTNAME, ZONE),
+        (ZONE,),
+        (REGION, ZONE, HOSTNAME),
+        (ZONE, HOSTNAME, REGION),
+    ],
+)
+def test_plans_for_like_pods_under_nested_keys_are_optimal(keys):
+    for seed in range(CASES):
+        cluster = random_cluster(random.Random(seed), keys)
+        best = exhaustive(cluster)
+        plan = solved(cluster, explain=False)
+        first = [score(cluster, cluster.layout())[0]]
+        for move in plan.moves:
+            carry_out(cluster, move)
+            first.append(score(cluster, cluster.layout())[0])
+        assert (score(cluster, cluster.layout()), len(plan.moves)) == best, seed
+        assert first == sorted(first, reverse=True), seed
+
+
+def awkward_cluster(rng):
+    keys = rng.sample((ZONE, HOSTNAME, POWER), rng.randint(1, 3))
+    spreads = tuple(hard(key, rng.choice((1, 1, 2))) for key in keys if rng.random() < 0.4)
+    shunned = rng.choice(((), (), (term(),), (term(ZONE),), (term(of="db"),), (term(POWER, "db"),)))
+    cluster = random_cluster(rng, keys, shape(spreads=spreads, anti_affinity=shunned), most=12)
+    if rng.random() < 0.5:
+        repels = shape(cpu=0, anti_affinity=rng.choice(((), (term(),))))
+        cluster.with_workload("db", {rng.choice(list(cluster.snapshot.nodes)): 1}, shape=repels)
+    if rng.random() < 0.25:
+        small = replace(cluster.pods()[0].shape, requests=(("cpu", POD_CPU // 2),))
+        cluster.changing_pods(count=rng.randint(1, 4), shape=small)
+    return cluster
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_planning_again_ends_without_going_back_or_adding_moves(batch):
+    for seed in range(batch * CASES, (batch + 1) * CASES):
+        cluster = awkward_cluster(random.Random(seed))
+        plan = first = solved(cluster, explain=False)
+        seen = []
+        while plan.moves:
+            assert plan.objective_after < plan.objective, seed
+            seen.append(Counter((pod.node, pod.shape) for pod in cluster.pods()))
+            assert len(seen) <= len(first.moves), seed
+            carry_out(cluster, plan.moves[0])
+            assert Counter((pod.node, pod.shape) for pod in cluster.pods()) not in seen, seed
+            plan = solved(cluster, explain=False)
+        assert plan.objective <= first.objective_after, seed
+
+
+def test_skew_that_remains_always_has_a_blocker():
+    for seed in range(2 * CASES):
+        plan = solved(awkward_cluster(random.Random(seed)))
+        skewed = any(measure.skew_after > measure.max_skew for measure in plan.measures)
+        assert bool(plan.blockers) == skewed, seed
+
+
+def test_the_order_in_which_objects_arrive_makes_no_difference():
+    for seed in range(CASES):
+        rng = random.Random(seed)
+        cluster = awkward_cluster(rng)
+        plan, old = solved(cluster), cluster.snapshot
+        items = [*old.nodes.values(), *old.pods.every(), *old.workloads.every(), cluster.policy()]
+        cluster.snapshot = Snapshot(rng.sample(items, len(items)))
+        assert solved(cluster) == plan, seed
