@@ -53,6 +53,7 @@ def test_the_text_has_bars_before_and_after_then_moves():
     text = text_of(lopsided())
     assert f"{ZONE}: skew 3 → 0 (limit 1)" in text
     assert "    a  ███ 3  →  ██· 2\n" in text and "    c  ··· 0  →  ██· 2\n" in text
+    assert text.startswith("shop Deployment/web (policy web)  would rebalance  6 pods\n")
     assert "Moves (2)" in text and "a1 → c1" in text
     assert text.endswith("1 of 1 group out of balance; 2 moves planned.\n")
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from respread.kube.decode import KINDS, DecodeError
-from respread.model import marks
+from respread.model import marks, units
 from respread.model.objects import Owner
 from tests.decode.wire_objects import SECONDS0, T0, container, decoded
 
@@ -116,6 +116,11 @@ def test_container_churn_changes_nothing():
         return decoded("Pod", {"containers": [container()]}, status, resourceVersion=version)
 
     assert pod(0, "1") == pod(9, "2")
+
+
+def test_a_time_at_the_end_of_the_calendar_leaves_room_for_a_wait():
+    pod = decoded("Pod", creationTimestamp="9999-12-31T23:59:59Z")
+    assert units.timestamp(pod.created + 3600) == "9000-01-01T01:00:00Z"
 
 
 def test_nulls_are_absent_fields():

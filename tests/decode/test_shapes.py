@@ -1,3 +1,5 @@
+import weakref
+
 import pytest
 
 from respread.model.selector import Selector
@@ -132,3 +134,8 @@ def test_what_protects_a_pod_shows_in_its_shape():
     )
     assert found.host_path and found.inline_disks and found.resource_claims
     assert found.priority == 2_000_000_000
+
+
+def test_a_shape_is_forgotten_with_its_last_pod():
+    held = weakref.ref(shape(containers=[cpu("12345m")]))
+    assert held() is None

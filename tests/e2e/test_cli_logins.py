@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import http.server
 import json
 import select
 import socket
@@ -72,6 +73,16 @@ def works(reader):
 
 
 @contextlib.contextmanager
+def serving(handler):
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
+
+
 def relay(sandbox, open_ends):
     """A port that passes bytes on to the API server, once `open_ends` has greeted the client."""
 
@@ -86,11 +97,7 @@ def relay(sandbox, open_ends):
                             return
                         (far if ready[0] is near else near).sendall(data)
 
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
-        server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server.server_address[1]
-        server.shutdown()
+    return serving(Handler)
 
 
 def test_lists_are_paged(reader_with, monkeypatch):
@@ -129,6 +136,27 @@ def test_an_oidc_token(reader_with, sandbox):
     reader = reader_with({"auth-provider": {"name": "oidc", "config": {"id-token": jwt}}})
     with pytest.raises(ReadError, match="system:serviceaccount:kube-system:default"):
         works(reader)
+
+
+def test_an_expired_oidc_token_is_renewed_and_stored(reader_with, token, tmp_path, monkeypatch):
+    class Issuer(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.send_response(200)
+            self.end_headers()
+            answer = {"token_endpoint": url, "access_token": "x", "id_token": token}
+            self.wfile.write(json.dumps(answer | {"refresh_token": "second"}).encode())
+
+        do_POST = do_GET
+
+    monkeypatch.setenv("OAUTHLIB_INSECURE_TRANSPORT", "1")
+    with serving(Issuer) as port:
+        url = f"http://127.0.0.1:{port}"
+        config = {"idp-issuer-url": url, "client-id": "x", "refresh-token": "first"}
+        assert works(reader_with({"auth-provider": {"name": "oidc", "config": config}}))
+    (user,) = yaml.safe_load((tmp_path / "config").read_text())["users"]
+    renewed = {"id-token": token, "refresh-token": "second"}
+    assert user["user"]["auth-provider"]["config"] == config | renewed
 
 
 def test_impersonation_with_several_groups(reader_with, token):

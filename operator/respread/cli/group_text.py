@@ -29,11 +29,16 @@ def needs_attention(group: Group) -> bool:
     return bool(busy or group.pending) or not (group.balanced or group.reason == Reason.SHADOWED)
 
 
-def group_lines(group: Group, style: Style, *, title: str = "", current: bool = True) -> list[str]:
+def group_lines(
+    group: Group, style: Style, title: str, *, current: bool = True, preview: bool = False
+) -> list[str]:
     """What is not `current` may no longer be true, and is never green."""
     pods = counted(group.pods, "pod") + (f", {group.pending:,} Pending" if group.pending else "")
-    reason = style.paint(group.reason, colour_of(group.reason) if current else "dim")
-    lines = [f"{style.paint(title or group.name, bold=True)}  {reason}  {pods}"]
+    # A preview must not read as if pods were being moved.
+    unstarted = preview and group.reason == Reason.REBALANCING and not group.in_flight
+    label = "would rebalance" if unstarted else group.reason
+    reason = style.paint(label, colour_of(group.reason) if current else "dim")
+    lines = [f"{style.paint(title, bold=True)}  {reason}  {pods}"]
     if all(group.message != blocker.message for blocker in group.blockers):
         lines += style.paragraph(2, "", group.message)
     for constraint in group.constraints:

@@ -29,7 +29,7 @@ def plan_lines(policies: Sequence[Policy], style: Style, *, audit: bool) -> list
             blocks.append([f"{title}  {reason}", *style.paragraph(2, "", policy.message)])
     for policy, group in shown:
         title = f"{policy.namespace} {group.name}" + ("" if audit else f" (policy {policy.name})")
-        blocks.append(group_lines(group, style, title=title))
+        blocks.append(group_lines(group, style, title, preview=True))
     blocks.append(_summary([group for _, group in groups], len(groups) - len(shown), style))
     return [line for block in blocks for line in ("", *block)][1:]
 

@@ -98,7 +98,7 @@ class Policy(Part, frozen=True):
 
 
 def planned_policy(plan: PolicyPlan) -> Policy:
-    groups = tuple(map(planned_group, plan.groups))
+    groups = tuple(sorted(map(planned_group, plan.groups), key=lambda g: g.severity, reverse=True))
     return Policy(plan.namespace, plan.name, plan.reason.value, plan.message, groups)
 
 

@@ -28,7 +28,7 @@ def status_lines(
         for group in policy.groups:
             if everything or (needs_attention(group) and shown < MOST_GROUPS):
                 title = f"{policy.namespace} {group.name} (policy {policy.name})"
-                blocks.append(group_lines(group, style, title=title, current=policy.current))
+                blocks.append(group_lines(group, style, title, current=policy.current))
                 shown += 1
             else:
                 hidden += 1

@@ -92,7 +92,7 @@ def read(arguments: Iterable[str], operator_namespace: str = marks.SYSTEM_NAMESP
     for source in sources(arguments):
         try:
             _add_file(contents, source)
-        except (FileError, decode.DecodeError) as error:
+        except (FileError, decode.DecodeError, msgspec.DecodeError) as error:
             raise FileError(f"{source}: {error}") from None
         except MemoryError:
             raise FileError(f"{source}: too large for this machine's memory") from None
@@ -138,7 +138,7 @@ def _add(contents: Contents, manifest: Manifest, source: Source) -> None:
     if manifest.document.conflict:
         raise FileError(manifest.document.conflict)
     if not manifest.name:
-        raise FileError(f"a {manifest.kind} has no metadata.name")
+        raise FileError(f"{manifest.document.where}a {manifest.kind} has no metadata.name")
     contents.found.append(Found(item, manifest.kind, source, unplaced))
 
 
@@ -146,10 +146,7 @@ def _policy(manifest: Manifest) -> Policy:
     title = f"{manifest.kind} {manifest.name}".strip()
     if (manifest.api_version, manifest.kind) != (marks.API_VERSION, marks.KIND):
         raise FileError(f"{title}: a policy has apiVersion {marks.API_VERSION}, kind {marks.KIND}")
-    try:
-        obj = msgspec.json.decode(manifest.raw)
-    except msgspec.DecodeError as error:
-        raise FileError(f"{title}: {error}") from None
+    obj = msgspec.json.decode(manifest.raw)
     unknown = [key for key in obj if key not in _POLICY_FIELDS]
     unknown += [f"metadata.{k}" for k in obj.get("metadata") or () if k not in _METADATA_FIELDS]
     if unknown:

@@ -61,7 +61,7 @@ def _documents(text: bytes) -> Iterator[Document]:
         try:
             return iter(list(yaml_text.documents(text)))
         except FileError as as_yaml:
-            raise (as_json if re.match(rb'[\s\[{]*"', text) else as_yaml) from None
+            raise (as_json if re.match(rb'[\s\[{]*["/]', text) else as_yaml) from None
 
 
 def _raw(value: Any) -> msgspec.Raw:
@@ -77,7 +77,7 @@ def _opened(
     raw: msgspec.Raw, document: Document, api_version: str, kind: str
 ) -> Iterator[Manifest]:
     """`api_version` and `kind` are those that a typed list, such as PodList, gives its items."""
-    where = f"line {document.line}: " if document.line else ""
+    where = document.where
     first = bytes(memoryview(raw)[:1])
     if first == b"n":  # an empty document
         return

@@ -75,6 +75,10 @@ class Document(NamedTuple):
     # A key that was given two values. It matters only if the document does.
     conflict: str | None = None
 
+    @property
+    def where(self) -> str:
+        return f"line {self.line}: " if self.line else ""
+
 
 class _Anchored(NamedTuple):
     value: Any
@@ -92,7 +96,7 @@ class _Open:
     began: int
     key: str | None = None
     height: int = 1
-    merges: tuple[Any, ...] = ()
+    merges: list[Any] | None = None
 
 
 def documents(text: bytes) -> Iterator[Document]:
@@ -106,11 +110,21 @@ def documents(text: bytes) -> Iterator[Document]:
         line = error.problem_mark.line if error.problem_mark else 0
         # libyaml looks ahead, and so may meet its own, higher limit before we meet ours.
         deep = "nesting depth" in str(error.problem)
-        problem = TOO_DEEP if deep else f"not valid YAML: {error.problem}"
+        problem = TOO_DEEP if deep else f"not valid YAML: {error.problem}{_hint(text, line)}"
         raise FileError(f"line {line + 1}: {problem}") from None
     except yaml.reader.ReaderError as error:
         line = text.count(b"\n", 0, error.position)
         raise FileError(f"line {line + 1}: not valid YAML: {error.reason}") from None
+
+
+def _hint(text: bytes, line: int) -> str:
+    """For what comes along when YAML is copied from a web page. `line` counts from 0."""
+    nearby = b"\n".join(text.split(b"\n", line + 1)[max(line - 1, 0) : line + 1])
+    if b"```" in nearby:
+        return "; remove the Markdown fence"
+    if "\N{NO-BREAK SPACE}".encode() in nearby:
+        return "; this line or the one before has a no-break space"
+    return ""
 
 
 class _Builder:
@@ -167,10 +181,11 @@ class _Builder:
     def _close(self, event: Any) -> None:
         done = self._stack.pop()
         value, parent = done.value, self._stack[-1]
-        for merged in done.merges:
+        for merged in done.merges or ():
             if not isinstance(merged, dict):
                 raise _at(event, "<< takes a mapping, or a list of them")
-            value = merged | value
+            for key, entry in merged.items():
+                value.setdefault(key, entry)
         if done.anchor:
             self._anchors[done.anchor] = _Anchored(value, self._size - done.began, done.height)
         parent.height = max(parent.height, done.height + 1)
@@ -203,7 +218,8 @@ class _Builder:
         if key is None:
             raise _at(event, "a key is not text; if this is a template, render it first")
         if key == "<<":
-            top.merges += tuple(value) if isinstance(value, list) else (value,)
+            top.merges = top.merges or []
+            top.merges += value if isinstance(value, list) else [value]
         elif top.value.setdefault(key, value) is not value and top.value[key] != value:
             twice = f"the key {key[:64]!r} is given twice, with different values"
             if len(self._stack) == 2:

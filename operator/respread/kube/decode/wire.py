@@ -21,6 +21,8 @@ MAX_INT64 = 2**63 - 1
 _ANY_QUANTITY = re.compile(
     r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)([KMGTPE]i|[numkMGTPE])?"
 )
+# Any duration can be added to this, and the sum still be written as a date.
+_LATEST = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 _YEAR_OUT_OF_RANGE = re.compile(r"(0000|-[0-9]+|[0-9]{5,})-")
 
 
@@ -122,7 +124,8 @@ def moment(text: str | None, where: str) -> float:
         if _YEAR_OUT_OF_RANGE.match(text):
             return 0.0
         raise ValueError(f"{where}: {text!r} is not a time such as 2030-01-31T12:00:00Z") from None
-    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    seconds = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    return min(max(seconds, 0.0), _LATEST)
 
 
 def thousandths(quantities: Quantities, where: str) -> dict[str, int]:
