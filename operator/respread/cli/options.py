@@ -11,7 +11,7 @@ from respread.model import marks, units
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Duration(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+class Duration(click.ParamType[float]):
     """Such as 90s or 2m, as seconds."""
 
     name = "duration"
