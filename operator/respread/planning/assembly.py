@@ -91,10 +91,10 @@ def draft(situation: Situation, pods_of: Mapping[str, Sequence[Pod]]) -> Draft:
 def gaining_since(drafted: Draft, moment: Moment) -> float | None:
     if drafted.in_rollout:
         return None
-    if drafted.situation.in_flight:
-        return float("-inf")  # the plan has begun, so its wait is over
     if not drafted.solution.moves:
-        return None
+        # A move in flight can stand in the way of the rest of its own plan.
+        paused = drafted.situation.in_flight and drafted.solution.blockers
+        return moment.gaining_since if paused else None
     return drafted.situation.now if moment.gaining_since is None else moment.gaining_since
 
 
@@ -223,7 +223,11 @@ def _wakes(drafted: Draft) -> Iterator[float | None]:
     situation = drafted.situation
     yield from (verdict.until for verdict in situation.movable.values() if verdict)
     if drafted.tactic:
-        yield from (held.until for held in drafted.tactic.holds)
+        yield from (held.until for held in (*drafted.tactic.holds, *drafted.tactic.avoided))
+        # The solver passes over young nodes where it can.
+        topology, age = situation.view.topology, situation.settings.min_node_age
+        newest = topology.cached("newest", lambda: max(n.ready_since for n in topology.nodes()))
+        yield newest + age if age else None
         for record in situation.records:
             yield from (h.until for h in (record.surge_refused, record.webhook_unreached) if h)
         windows = situation.group.policy.spec.rebalance.windows

@@ -10,36 +10,40 @@ from respread.model.snapshot import Change
 from respread.planning.agenda import Key
 from respread.planning.coverage import Coverage
 from respread.planning.interests import Interests, Topic, repelled_by, touched_by
+from respread.planning.room import Shifts
 from respread.planning.roster import UNOWNED, Roster
 
 
 class Changes:
     """Only makes marks, and few, however many groups a change turns out to touch."""
 
-    def __init__(self, roster: Roster, coverage: Coverage, interests: Interests) -> None:
+    def __init__(
+        self, roster: Roster, coverage: Coverage, interests: Interests, shifts: Shifts
+    ) -> None:
         self._roster, self._coverage, self._interests = roster, coverage, interests
+        self._shifts = shifts
         self.policies: set[tuple[str, str]] = set()
         self.workloads: set[tuple[str, str]] = set()
         self.readiness: set[tuple[str, str]] = set()  # workloads in which nothing else changed
         self.records: set[tuple[str, str]] = set()
         self.keys: set[Key] = set()
         self.topics: set[Topic] = set()
-        self.freed: set[str] = set()  # nodes that may have more room
         self.nodes = False
 
     def __bool__(self) -> bool:
         marked = self.policies or self.workloads or self.readiness or self.records
-        return bool(marked or self.keys or self.topics or self.freed or self.nodes)
+        return bool(marked or self.keys or self.topics or self._shifts or self.nodes)
 
     def clear(self) -> None:
         self.policies, self.workloads, self.readiness, self.records = set(), set(), set(), set()
-        self.keys, self.topics, self.freed, self.nodes = set(), set(), set(), False
+        self.keys, self.topics, self.nodes = set(), set(), False
 
     def note(self, change: Change) -> None:
         old, new = change
         match item := new or old:
             case Pod():
-                self._pod([pod for pod in change if isinstance(pod, Pod)])
+                versions = [pod for pod in change if isinstance(pod, Pod)]
+                self._pod(versions, versions[0] if old else None)
             case Node():
                 # Our own taint must not sway any plan.
                 self.nodes |= not (
@@ -62,7 +66,7 @@ class Changes:
                     self._coverage.refile(item)
                 self.topics.update(touched_by(change, item))
 
-    def _pod(self, versions: list[Pod]) -> None:
+    def _pod(self, versions: list[Pod], old: Pod | None) -> None:
         first, last = versions[0], versions[-1]
         self._mark(("pods", last.namespace))
         changed = len(versions) == 2
@@ -87,11 +91,7 @@ class Changes:
             for topic in repelled_by(pod):
                 self._mark(topic)
             if node := pod.node or pod.nominated:
-                self._mark(node)
-        snapshot = self._roster.snapshot
-        is_new = not changed and snapshot.pods.find(last.namespace, last.name) is last
-        if not is_new and (node := first.node or first.nominated):
-            self.freed.add(node)
+                self._shifts.add(node, old if pod is old else None)
 
     def _mark(self, topic: Topic) -> None:
         if self._interests.in_topic(topic):

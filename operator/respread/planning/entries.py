@@ -10,7 +10,6 @@ from respread.model.plan import GroupPlan
 from respread.model.policy import LabelSelector, Policy, Spec
 from respread.model.records import Record
 from respread.model.settings import Settings
-from respread.model.shape import Requests
 from respread.planning.agenda import Key
 from respread.planning.assembly import Draft, draft
 from respread.planning.coverage import Coverage
@@ -19,6 +18,7 @@ from respread.planning.groups import template_of, workloads_in
 from respread.planning.ledger import Reservation
 from respread.planning.promises import Asked, Before, Promises, Rank, Tier
 from respread.planning.protections import protection
+from respread.planning.room import Appetite
 from respread.planning.roster import Roster
 from respread.planning.situation import Situation
 from respread.planning.topology import Topology
@@ -35,9 +35,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     gaining_since: float | None = None
     active: bool = True
     layout_after: Mapping[str, int] | None = None  # under `colocate`
-    # Where it looked at too many nodes to list: which ones, and for pods of what sizes.
-    node_mask: int = 0
-    sizes: tuple[Requests, ...] = ()
+    appetite: Appetite = Appetite()
 
 
 class Drafted(Struct, frozen=True):

@@ -42,7 +42,9 @@ class Fleet:
         self._roster = Roster(snapshot)
         coverage = Coverage(snapshot)
         self._register = Register(self._roster, coverage, settings, stable=one_shot)
-        self._changes = Changes(self._roster, coverage, self._register.interests)
+        self._changes = Changes(
+            self._roster, coverage, self._register.interests, self._register.shifts
+        )
         self._changes.policies.update((p.namespace, p.name) for p in snapshot.policies.every())
         self._changes.records.update((r.namespace, r.group) for r in snapshot.records.every())
         self._selections: dict[tuple[str, str], Selection] = {}
@@ -51,6 +53,7 @@ class Fleet:
         # that wait for that.
         self._unsorted: dict[str, dict[str, None]] = {}
         self._fresh: dict[str, set[str]] = {}
+        self._touched: dict[tuple[str, str], None] = {}  # changed workloads, yet to be sorted
         self._plans: dict[PolicyKey, PolicyPlan] = {}
         self._started = False
         self._steps = 0
@@ -62,6 +65,7 @@ class Fleet:
         register = self._register
         if (
             self._changes
+            or self._touched
             or self._unsorted
             or register.agenda
             or register.changed
@@ -78,6 +82,7 @@ class Fleet:
         """Does a little work. Returns the policies whose plan may have changed or is gone."""
         register = self._register
         self._catch_up()
+        self._sort_touched(_SORTED_IN_A_STEP)
         register.wake_by_time(now)
         self._steps += 1
         # Groups are not planned out of order just because others are yet to be sorted.
@@ -112,9 +117,14 @@ class Fleet:
         """Plans the group afresh, and gives its next move if nothing holds that back."""
         drafted = self._afresh(namespace, group, now)
         plan = self.group_plan(namespace, group)
-        if drafted and drafted.tactic and plan and plan.may_move:
+        if not (drafted and drafted.tactic and plan and plan.may_move):
+            return None
+        try:
             return order_for(drafted, drafted.tactic)
-        return None
+        except Exception as error:
+            failed = drafted.situation.group
+            self._register.fail(Key(namespace, group, failed.policy.name), failed, error, now)
+            return None
 
     def as_good(self, move: Move, namespace: str, group: str, node: str, now: float) -> bool:
         """Whether a replacement on `node` leaves the group as well off as on the move's target."""
@@ -141,6 +151,7 @@ class Fleet:
         if isinstance(found, Policy) and found.spec.colocate:
             if self._is_fresh(policy):
                 return None
+            self._sort_touched(len(self._touched))
             # A sibling's stale layout could draw this group to where the sibling no longer is.
             for entry in register.colocated(key):
                 if entry.key in register.agenda:
@@ -163,8 +174,7 @@ class Fleet:
             self._fresh.setdefault(namespace, set()).add(name)
         for namespace in sorted({namespace for namespace, _ in changes.policies}):
             self._unsorted[namespace] = dict.fromkeys(self._roster.workloads(namespace))
-        for namespace, workload in changes.workloads:
-            self._sort(namespace, workload, touched=True)
+        self._touched.update(dict.fromkeys(changes.workloads))
         for namespace, workload in changes.readiness:
             policies = self._selections.get((namespace, workload), Selection()).policies
             entries = (register.entry(Key(namespace, workload, policy)) for policy in policies)
@@ -175,8 +185,13 @@ class Fleet:
         register.wake(changes.keys)
         for topic in changes.topics:
             register.wake(register.interests.in_topic(topic))
-        register.room_freed(changes.freed)
+        register.wake_by_room()
         changes.clear()
+
+    def _sort_touched(self, most: int) -> None:
+        for key in list(islice(self._touched, most)):
+            del self._touched[key]
+            self._sort(*key, touched=True)
 
     def _sort_some(self) -> None:
         budget = _SORTED_IN_A_STEP
@@ -200,9 +215,10 @@ class Fleet:
         if after.policies:
             self._selections[namespace, workload] = after
         fresh = self._fresh.get(namespace, ())
+        urgent = self._started or (namespace, workload) in self._moving
         for policy in before.policies | after.policies:
             if touched or policy in fresh or before != after:
-                self._register.wake([Key(namespace, workload, policy)], urgent=self._started)
+                self._register.wake([Key(namespace, workload, policy)], urgent=urgent)
             if policy in fresh:
                 self._register.unplanned.setdefault((namespace, policy), set()).add(workload)
 

@@ -1,11 +1,12 @@
 """What each plan depends on, beyond its own workloads, so that a change wakes only those."""
 
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterator
+from itertools import groupby
 
 from respread.model import marks
 from respread.model.objects import Budget, Claim, Namespace, Pod, Quota, Service, Volume, Workload
 from respread.model.plan import GroupPlan
-from respread.model.policy import Steering
+from respread.model.policy import PrewarmMode, Steering
 from respread.model.selector import Selector
 from respread.model.shape import PodTerm
 from respread.model.snapshot import Change, Item
@@ -65,17 +66,10 @@ def is_active(drafted: Draft, plan: GroupPlan) -> bool:
     """False where room, readiness and other workloads' rules cannot change the plan."""
     spec = drafted.situation.group.policy.spec
     busy = plan.moves or plan.in_flight or plan.pending or plan.placeholders or plan.costs
-    settled = plan.reason.balanced or plan.shadowed_by
-    return bool(busy or not settled or drafted.solution.wants_room or spec.colocate)
-
-
-def node_mask(nodes: Iterable[str]) -> int:
-    """A set of nodes in a kilobyte. Two may share a bit, which costs only a needless plan."""
-    bits = bytearray(1024)
-    for node in nodes:
-        spot = hash(node)
-        bits[spot >> 3 & 1023] |= 1 << (spot & 7)
-    return int.from_bytes(bits)
+    seeking = (
+        drafted.solution.wants_room or spec.colocate or spec.prewarm.mode is PrewarmMode.ALWAYS
+    )
+    return not plan.shadowed_by and bool(busy or seeking or not plan.reason.balanced)
 
 
 def topics_of(drafted: Draft, plan: GroupPlan, asked: Asked) -> set[Topic]:
@@ -99,8 +93,8 @@ def topics_of(drafted: Draft, plan: GroupPlan, asked: Asked) -> set[Topic]:
                 topics.add(("volume", claim.volume))
     if drafted.tactic:
         topics.add(("moves", namespace))
-        like = {(pod.owner, bool(pod.claims)): pod for pod in situation.group.pods if pod.live}
-        pods = [situation.pod(drafted.tactic.move.pod), *like.values()]
+        alike = groupby(situation.group.pods, key=lambda pod: pod.labels)
+        pods = [next(run) for _, run in alike] if namespace in snapshot.budgets else []
         budgets = [budget for pod in pods for budget in situation.coverage.budgets(pod)]
         topics.update(("budget", namespace, budget.name) for budget in budgets)
         recounts_quota = namespace in snapshot.quotas and drafted.tactic.obstacle

@@ -1,7 +1,7 @@
 """The order in which groups get room. A group sees only what was promised before its turn."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, cast
 
@@ -29,11 +29,14 @@ class Promises:
         self._last: dict[str, Rank] = {}  # a cache: the last rank with room on a node
         self._ranks: dict[tuple[str, str], set[Rank]] = {}  # by namespace and group
 
-    def set(self, rank: Rank, reservations: Iterable[Reservation]) -> list[Reservation]:
-        """Returns those made or withdrawn, unless no other group could tell the difference."""
+    def set(
+        self, rank: Rank, reservations: Iterable[Reservation]
+    ) -> tuple[list[Reservation], list[Reservation]]:
+        """Returns those withdrawn and those made, as far as another group could tell."""
         before, after = self.ledger.of(rank), tuple(reservations)
-        if _essence(before) == _essence(after):
-            return []
+        withdrawn, made = _beyond(before, after), _beyond(after, before)
+        if not (withdrawn or made):
+            return [], []
         self.ledger.set(rank, after)
         ranks = self._ranks.setdefault((rank.namespace, rank.group), set())
         if after:
@@ -42,9 +45,9 @@ class Promises:
             ranks.discard(rank)
         if not ranks:
             del self._ranks[rank.namespace, rank.group]
-        for held in (*before, *after):
+        for held in (*withdrawn, *made):
             self._last.pop(held.node, None)
-        return [*before, *after]
+        return withdrawn, made
 
     def of_group(self, rank: Rank) -> Iterable[Rank]:
         return self._ranks.get((rank.namespace, rank.group), ())
@@ -55,8 +58,14 @@ class Promises:
         return self._last[node]
 
 
-def _essence(reservations: Iterable[Reservation]) -> list[tuple[object, ...]]:
-    return [(held.node, held.pod.name, held.pod.shape, held.pod.labels) for held in reservations]
+def _beyond(these: Sequence[Reservation], those: Sequence[Reservation]) -> list[Reservation]:
+    others = {(held.node, held.pod.name): held.pod for held in those}
+    return [
+        held
+        for held in these
+        if (twin := others.pop((held.node, held.pod.name), None)) is None
+        or (twin.shape, twin.labels) != (held.pod.shape, held.pod.labels)
+    ]
 
 
 class Asked:

@@ -1,10 +1,9 @@
 """The groups' current plans, and which of them are due to be made again."""
 
 import heapq
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Iterator
 
 from respread.model.group import Group
-from respread.model.objects import Node
 from respread.model.policy import Policy
 from respread.model.settings import Settings
 from respread.planning.agenda import Agenda, Key
@@ -15,19 +14,17 @@ from respread.planning.groups import group_around, workloads_in
 from respread.planning.interests import (
     WIDE,
     Interests,
-    Topic,
     brakes_of,
     is_active,
-    node_mask,
     repelled_by,
     selectors_of,
     topics_of,
 )
 from respread.planning.ledger import Reservation
 from respread.planning.promises import Rank, Tier
+from respread.planning.room import Appetite, Gauge, Shifts, appetite, node_mask
 from respread.planning.roster import Roster
 from respread.planning.summary import failed_group
-from respread.planning.view import View
 
 PolicyKey = tuple[str, str]
 # Each group under `colocate` depends on all the others, so their number must have a bound.
@@ -43,6 +40,7 @@ class Register:
         self.drafter = Drafter(roster, coverage, settings)
         self.interests = Interests()
         self.agenda = Agenda()
+        self.shifts = Shifts()
         self.changed: set[PolicyKey] = set()
         self.unplanned: dict[PolicyKey, set[str]] = {}  # workloads, since the policy changed
         self.full = settings.max_in_flight < 1
@@ -63,7 +61,7 @@ class Register:
         firsts = heapq.nsmallest(MAX_COLOCATED, others, key=lambda entry: entry.key)
         if len(firsts) == MAX_COLOCATED and firsts.pop().key < key:
             return []
-        return [entry for entry in firsts if not entry.plan.shadowed_by]
+        return [entry for entry in firsts if entry.layout_after is not None]
 
     def wake(self, keys: Iterable[Key], *, urgent: bool = False) -> None:
         for key in keys:
@@ -97,45 +95,49 @@ class Register:
         return None
 
     def promise(self, rank: Rank, reservations: Iterable[Reservation]) -> None:
-        promises = self.drafter.promises
-        before = promises.ledger.of(rank)
-        touched = promises.set(rank, reservations)
-        if not touched:
-            return
-        topics: set[Topic] = {held.node for held in touched}
+        """Call `wake_by_room` afterwards."""
+        withdrawn, made = self.drafter.promises.set(rank, reservations)
+        for held in withdrawn:
+            self.shifts.add(held.node, held.pod, rank)
+        for held in made:
+            self.shifts.add(held.node, None, rank)
         keys: set[Key] = set()
-        for pod in {held.pod.owner: held.pod for held in touched}.values():
-            topics.update(repelled_by(pod))
-            keys.update(self.interests.selecting(pod))
-        keys.update(*map(self.interests.in_topic, topics))
-        self.wake(key for key in keys if self._comes_after(key, rank))
-        self.room_freed({held.node for held in before}, rank)
+        last = None
+        for held in (*withdrawn, *made):
+            if last != (last := (held.pod.labels, held.pod.shape)):
+                keys.update(self.interests.selecting(held.pod))
+                keys.update(*map(self.interests.in_topic, repelled_by(held.pod)))
+        entries = filter(None, map(self.entry, keys))
+        self.wake(entry.key for entry in entries if entry.active and entry.rank > rank)
 
-    def room_freed(self, nodes: Collection[str], by: Rank | None = None) -> None:
-        """Wakes the plans that looked far and wide, if they could use one of these nodes now."""
-        wide = self.interests.in_topic(WIDE)
-        if not (wide and nodes):
+    def wake_by_room(self) -> None:
+        shifts, nodes = self.shifts, self._snapshot.nodes
+        if not shifts:
             return
-        promises = self.drafter.promises
-        bare = View(self._snapshot, self.drafter.topology)
-        left = View(self._snapshot, self.drafter.topology, promises.ledger)
-        found = [node for name in nodes if (node := self._snapshot.nodes.get(name))]
-        masks = [(node, node_mask([node.name])) for node in found]
-        any_of_them = node_mask(nodes)
+        gauge = Gauge(self._snapshot, self.drafter.topology, self.drafter.promises)
 
-        def could_use(entry: Entry, node: Node) -> bool:
-            promised = node.name in promises.ledger.used
-            view = left if promised and promises.last_on(node.name) < entry.rank else bare
-            return any(view.slots(node, size) for size in entry.sizes)
+        def concerned(keys: Iterable[Key]) -> Iterator[Entry]:
+            for key in keys:
+                entry = self._entries[key.namespace, key.policy][key.workload]
+                if key not in self.agenda and (shifts.since is None or entry.rank > shifts.since):
+                    yield entry
 
-        for key in wide:
-            if key in self.agenda or (by and not self._comes_after(key, by)):
-                continue
-            entry = self._entries[key.namespace, key.policy][key.workload]
-            if entry.node_mask & any_of_them and any(
-                entry.node_mask & mask and could_use(entry, node) for node, mask in masks
+        shifted = [(nodes[name], freed) for name, freed in shifts.freed.items() if name in nodes]
+        for node, freed in shifted:
+            for entry in concerned(self.interests.in_topic(node.name)):
+                if gauge.was_tight(node, freed, entry.appetite):
+                    self.wake([entry.key])
+        opened = [(node, freed, node_mask([node.name])) for node, freed in shifted if freed]
+        for entry in concerned(self.interests.in_topic(WIDE) if opened else ()):
+            wants = entry.appetite
+            if any(
+                wants.looked_at & mask
+                and gauge.was_tight(node, freed, wants)
+                and gauge.is_open(node, wants, entry.rank)
+                for node, freed, mask in opened
             ):
-                self.wake([key])
+                self.wake([entry.key])
+        shifts.freed.clear()
 
     def plan(self, key: Key, now: float) -> Draft | None:
         """Plans the group that the workload is in, or drops the plan if there is no such group."""
@@ -148,20 +150,25 @@ class Register:
             if group is not None:
                 return self._plan(group, now)
         except Exception as error:
-            self._failed(key, group, error, now)
+            self.fail(key, group, error, now)
         else:
             self._replace(key, None)
+        finally:
+            self.wake_by_room()
         return None
 
     def _plan(self, group: Group, now: float) -> Draft:
         workloads = tuple(workloads_in(group))
         key = Key(group.namespace, workloads[0], group.policy.name)
         old = self.entry(key)
-        siblings = self.colocated(key) if group.policy.spec.colocate else []
+        colocates = group.policy.spec.colocate and not group.shadowed_by
+        siblings = self.colocated(key) if colocates else []
         drafted = self.drafter.draft(group, siblings, now)
         final = drafted.drafts[-1]
+        # A plan that began before we started has had its wait.
+        begun = float("-inf") if final.situation.in_flight else None
         moment = Moment(
-            gaining_since=old.gaining_since if old else None,
+            gaining_since=old.gaining_since if old else begun,
             stable=self._stable,
             full=self.full,
             cordoning=self.cordoning,
@@ -172,17 +179,17 @@ class Register:
         for each in drafted.drafts:
             topics |= topics_of(each, plan, drafted.asked)
         selectors = selectors_of(final, plan)
-        wide = WIDE in topics
+        active = is_active(final, plan)
+        looked_at = node_mask(drafted.asked.nodes) if WIDE in topics else 0
         entry = Entry(
             key=key,
             workloads=workloads,
             rank=drafted.rank,
             plan=plan,
             gaining_since=gaining_since(final, moment),
-            active=is_active(final, plan),
-            layout_after=final.solution.layout_after if group.policy.spec.colocate else None,
-            node_mask=node_mask(drafted.asked.nodes) if wide else 0,
-            sizes=tuple({pod.shape.requests for pod in group.pods} or {()}) if wide else (),
+            active=active,
+            layout_after=final.solution.layout_after if colocates else None,
+            appetite=appetite(drafted.drafts, looked_at) if active else Appetite(),
         )
         self._replace(key, entry)
         self.interests.file(key, topics, selectors)
@@ -193,7 +200,7 @@ class Register:
         self.promise(entry.rank, (*planned, *final.upkeep.reservations))
         return final
 
-    def _failed(self, key: Key, group: Group | None, error: Exception, now: float) -> None:
+    def fail(self, key: Key, group: Group | None, error: Exception, now: float) -> None:
         workloads = tuple(workloads_in(group)) if group else (key.workload,)
         key = key._replace(workload=workloads[0])
         plan = failed_group(
@@ -245,20 +252,11 @@ class Register:
             if len(valid) <= size // 2:
                 self._wakes = sorted(valid)
 
-    def _comes_after(self, key: Key, rank: Rank) -> bool:
-        entry = self.entry(key)
-        return (
-            entry is not None
-            and entry.active
-            and entry.rank > rank
-            and (entry.rank.namespace, entry.rank.group) != (rank.namespace, rank.group)
-        )
-
 
 def _as_siblings(entries: Iterable[Entry]) -> list[tuple[object, ...]]:
     """All that the other groups under `colocate` see of these."""
     return [
-        (e.rank, e.plan.layout, e.layout_after, bool(e.plan.moves), e.plan.shadowed_by)
+        (e.rank, e.plan.layout, e.layout_after, bool(e.plan.moves))
         for e in entries
         if e.layout_after is not None
     ]

@@ -31,6 +31,7 @@ class Tactic(Struct, frozen=True, kw_only=True):
     course: Course
     obstacle: Obstacle | None  # to a surge
     holds: tuple[Held, ...]
+    avoided: tuple[Held, ...] = ()  # those of the move whose place this one took
 
     @property
     def stuck(self) -> bool:
@@ -60,7 +61,7 @@ def first_move(situation: Situation, solution: Solution) -> tuple[Solution, Tact
                 rest.objective == solution.objective and not first.stuck
             )
             if pays and no_worse(whole, solution):
-                best = _reordered(solution, whole), tactic
+                best = _reordered(solution, whole), replace(tactic, avoided=first.holds)
                 if tactic.merit == 2:
                     break
     return best

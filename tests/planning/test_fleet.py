@@ -1,0 +1,188 @@
+import pytest
+
+from respread.model.marks import HOSTNAME
+from respread.model.objects import Service
+from respread.model.reasons import Reason
+from respread.planning import situation
+from respread.planning.fleet import Fleet, plan_all
+from tests.planning.builders import NAMESPACE, NODE_CPU, NOW, app, hosts, shape, term, zones
+
+WEB = "Deployment/web"
+
+
+def settle(fleet, now=NOW):
+    changed = set()
+    while fleet.due(now):
+        changed |= fleet.step(now)
+    return changed
+
+
+def following(cluster):
+    fleet = Fleet(cluster.snapshot, cluster.settings)
+    cluster.listeners.append(fleet.note)
+    settle(fleet)
+    return fleet
+
+
+@pytest.fixture
+def solved(monkeypatch):
+    """The groups that reach the solver, in order. One named `broken` makes it fail."""
+    names, real = [], situation.solve
+
+    def solve(view, group, *args, **kwargs):
+        names.append(group.name.split("/")[1])
+        if names[-1] == "broken":
+            raise ZeroDivisionError("no luck")
+        return real(view, group, *args, **kwargs)
+
+    monkeypatch.setattr(situation, "solve", solve)
+    return names
+
+
+def two_groups():
+    """`web` plans a move to n2, and `api` is balanced."""
+    cluster = hosts(2, 0, 1).with_workload("api", {"n1": 1, "n2": 1, "n3": 1})
+    return cluster.with_policy("api", keys=[HOSTNAME]).with_rebalance(stabilization="0s")
+
+
+@pytest.mark.parametrize(
+    ("event", "replanned"),
+    [
+        (lambda c: c.changing_pods("api", count=1, node="n3"), {"api"}),
+        (lambda c: c.changing_pods("api", count=1, ready_since=None), set()),
+        (lambda c: c.changing_pods("web", count=1, ready_since=None), {"web"}),
+        (lambda c: c.with_pod("other", "n2", namespace="elsewhere"), set()),
+        (lambda c: c.with_pod("other", "n2", shape=shape(cpu=NODE_CPU - 100)), {"web"}),
+        (lambda c: c.with_pod("other", "n2", shape=shape(anti_affinity=(term(),))), {"web"}),
+        (lambda c: c.with_pod("other", None), set()),
+        (lambda c: c.with_budget(max_unavailable=1), {"web"}),
+        (lambda c: c.put(Service(namespace=NAMESPACE, name="web", selector=app())), set()),
+        (lambda c: c.with_rebalance("api", maxPerHour=5), {"api"}),
+        (lambda c: c.changing_node("n1", closed_by="a-move"), set()),
+        (lambda c: c.with_node("n4"), {"api", "web"}),
+    ],
+)
+def test_an_event_plans_again_only_what_it_touches(solved, event, replanned):
+    cluster = two_groups()
+    fleet = following(cluster)
+    solved.clear()
+    event(cluster)
+    settle(fleet)
+    assert set(solved) == replanned
+
+
+@pytest.mark.parametrize("nodes", [1, 100])
+def test_freed_room_wakes_a_group_that_waits_for_it(nodes):
+    cluster = zones(2, (0,) * nodes).with_pod("hog", f"b{nodes}", namespace="elsewhere")
+    fleet = following(cluster.with_full(*cluster.snapshot.nodes))
+    assert fleet.group_plan(NAMESPACE, WEB).reason is Reason.NO_CAPACITY
+    cluster.remove(cluster.snapshot.pods.find("elsewhere", "hog"))
+    assert settle(fleet) == {(NAMESPACE, "web")}
+    assert len(fleet.group_plan(NAMESPACE, WEB).moves) == 1
+
+
+def test_a_policy_that_fails_says_why_and_spares_the_others(solved):
+    cluster = hosts(2, 0).with_workload("broken", {"n1": 2}).with_policy("broken")
+    broken, web = plan_all(cluster.snapshot, cluster.settings, NOW)
+    assert broken.reason is Reason.PLANNING_FAILED
+    assert "ZeroDivisionError: no luck" in broken.message
+    assert web.groups[0].may_move
+
+
+def test_a_policy_has_no_plan_until_all_its_groups_are_planned_for_its_spec():
+    cluster = two_groups().changing_policy(selector={})
+    fleet = following(cluster)
+    cluster.changing_policy(mode="Observe")
+    while (plan := fleet.plan(NAMESPACE, "web")) is None:
+        changed = fleet.step(NOW)
+    assert (NAMESPACE, "web") in changed
+    assert plan.generation == cluster.policy().generation
+    assert not any(group.may_write or group.shadowed_by for group in plan.groups)
+
+
+def test_a_deleted_policy_is_reported_and_hands_its_group_over():
+    cluster = hosts(2, 0).with_policy("all", selector={})
+    fleet = following(cluster)
+    cluster.remove(cluster.policy())
+    assert settle(fleet) == {(NAMESPACE, "web"), (NAMESPACE, "all")}
+    assert fleet.plan(NAMESPACE, "web") is None
+    assert fleet.plan(NAMESPACE, "all").groups == (fleet.group_plan(NAMESPACE, WEB),)
+
+
+def test_skew_must_last_once_and_not_again_between_moves():
+    cluster = zones(6, 6, 0)
+    fleet = following(cluster)
+    assert fleet.group_plan(NAMESPACE, WEB).reason is Reason.STABILIZING
+    assert fleet.order(NAMESPACE, WEB, NOW + 29) is None
+    assert fleet.next_wake() == NOW + 30
+    assert settle(fleet, NOW + 30) == {(NAMESPACE, "web")}
+    for _ in range(4):
+        cluster.starting(fleet.order(NAMESPACE, WEB, NOW + 30).move)
+        settle(fleet, NOW + 30)
+        cluster.finishing()
+    settle(fleet, NOW + 30)
+    assert fleet.plan(NAMESPACE, "web").reason is Reason.WITHIN_MAX_SKEW
+
+    cluster.changing_pods(on="c1", node="a1")
+    assert fleet.order(NAMESPACE, WEB, NOW + 100) is None
+    assert fleet.next_wake() == NOW + 130
+
+
+def test_a_rollout_starts_the_wait_again():
+    cluster = zones(6, 6, 0)
+    fleet = following(cluster)
+    cluster.with_revision("web", "h2", {"a1": 1})
+    settle(fleet, NOW + 20)
+    cluster.remove(cluster.pods()[-1], cluster.workload("web-h2", "ReplicaSet"))
+    settle(fleet, NOW + 50)
+    assert fleet.group_plan(NAMESPACE, WEB).wake_at == NOW + 80
+
+
+def test_an_order_rests_on_the_latest_change_with_no_step_between():
+    cluster = two_groups()
+    fleet = following(cluster)
+    assert fleet.order(NAMESPACE, WEB, NOW)
+    cluster.with_budget(min_available=9)
+    assert fleet.order(NAMESPACE, WEB, NOW) is None
+    assert settle(fleet) == {(NAMESPACE, "web")}
+
+
+def crowded(groups):
+    cluster = hosts(2, 0).with_rebalance(stabilization="0s")
+    for node in ("n1", "n2"):
+        cluster.with_node(node, cpu=10**6, pods=1000)
+    cluster.namespace = "crowd"
+    for number in range(groups):
+        cluster.with_workload(f"w{number:02}", {"n1": 2})
+    cluster.with_policy("all", selector={}).with_rebalance("all", stabilization="0s")
+    return cluster
+
+
+def test_a_crowded_namespace_does_not_keep_another_waiting(solved):
+    cluster = crowded(60)
+    fleet = following(cluster)
+    assert solved.index("web") < 40
+    solved.clear()
+    cluster.changing_policy("all", priority=1)
+    fleet.step(NOW)
+    cluster.namespace = NAMESPACE
+    cluster.changing_pods(count=1, deletion_cost=5)
+    settle(fleet)
+    assert solved.index("web") < 4
+
+
+def test_a_slot_that_is_taken_again_at_once_does_not_replan_all_that_wait(solved):
+    cluster = crowded(30).with_settings(max_in_flight=1)
+    fleet = following(cluster)
+    cluster.namespace = NAMESPACE
+    cluster.starting(fleet.order(NAMESPACE, WEB, NOW).move)
+    settle(fleet)
+    assert fleet.plan("crowd", "all").reason is Reason.RATE_LIMITED
+    solved.clear()
+    moves = cluster.record().moves
+    cluster.with_record(moves=())
+    while fleet.plan("crowd", "all").reason is not Reason.REBALANCING:
+        fleet.step(NOW)
+    cluster.with_record(moves=moves)
+    settle(fleet)
+    assert len(solved) < 10
