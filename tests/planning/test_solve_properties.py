@@ -147,6 +147,19 @@ def test_skew_that_remains_always_has_a_blocker():
         assert bool(plan.blockers) == skewed, seed
 
 
+def test_an_imaginary_node_serves_as_a_real_one_would():
+    for seed in range(CASES):
+        rng = random.Random(seed)
+        cluster = random_cluster(rng, rng.sample((REGION, ZONE, HOSTNAME), 2))
+        labels = {REGION: rng.choice(("east", "west")), POWER: "x"}
+        cluster.with_node("new", rng.choice("abd"), labels)
+        real, node = solved(cluster), cluster.snapshot.nodes["new"]
+        view = View(cluster.remove(node).snapshot)
+        view.add_node(node)
+        imagined = solved(cluster, view=view)
+        assert (imagined.measures, imagined.moves) == (real.measures, real.moves), seed
+
+
 def test_the_order_in_which_objects_arrive_makes_no_difference():
     for seed in range(CASES):
         rng = random.Random(seed)

@@ -1,6 +1,7 @@
 """The domains that a group's pods are measured over, and how they lie within each other."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from itertools import pairwise
 
 from respread.model import marks
@@ -21,12 +22,14 @@ def terrain_for(
     view: View, shapes: Iterable[Shape], keys: tuple[str, ...], colocate: str | None = None
 ) -> "Terrain":
     reaches = frozenset(Reach.of(shape) for shape in shapes)
-    if view.extra:
-        return Terrain(view.nodes(), reaches, keys, colocate)
-    return view.topology.cached(
+    terrain = view.topology.cached(
         ("terrain", reaches, keys, colocate),
         lambda: Terrain(view.topology.nodes(), reaches, keys, colocate),
     )
+    if not view.extra:
+        return terrain
+    extra = list(_selected(list(view.extra.values()), reaches))
+    return terrain.extended(extra) or Terrain(view.nodes(), reaches, keys, colocate)
 
 
 class Terrain:
@@ -74,6 +77,7 @@ class Terrain:
             self.path[name] = path[:-1] + row[-1:] if colocate else path
             cell = tuple(row[level] for level in self.levels)
             self.cell_of[name] = cells.setdefault(cell, cell)
+        self._all_cells = set(cells)
 
         self.cells: dict[Cell, list[Node]] = {}  # the nodes that can take pods, by name
         self.position: dict[str, int] = {}  # of each such node in its cell
@@ -86,6 +90,43 @@ class Terrain:
             for cell, members in self.cells.items()
         }
         self._rankings: dict[Preferences, dict[Cell, list[list[Node]]]] = {}
+
+    def extended(self, selected: Iterable[tuple[Node, bool]]) -> "Terrain | None":
+        """A quick copy with more nodes, or None if they change what holds for the others."""
+        twin = copy(self)
+        twin.live, twin.cells = [live.copy() for live in self.live], self.cells.copy()
+        twin.path, twin.cell_of = self.path.copy(), self.cell_of.copy()
+        twin.position, twin.ready_between = self.position.copy(), self.ready_between.copy()
+        twin._rankings, twin._all_cells = {}, self._all_cells.copy()
+        for node, welcome in selected:
+            if not welcome or unavailable(node) or not twin._slots_in(node):
+                return None
+            row = tuple(node.labels[key] for key in self.keys)
+            for live, value in zip(twin.live, row, strict=True):
+                live[value] = None
+            cell = tuple(row[level] for level in self.levels)
+            twin._all_cells.add(cell)
+            twin.path[node.name], twin.cell_of[node.name] = row, cell
+            members = twin.cells[cell] = [*twin.cells.get(cell, ()), node]
+            twin.position[node.name] = len(members) - 1
+            first, last = twin.ready_between.get(cell, (node.ready_since, node.ready_since))
+            twin.ready_between[cell] = min(first, node.ready_since), max(last, node.ready_since)
+        return twin
+
+    def _slots_in(self, node: Node) -> bool:
+        row = [node.labels.get(key) for key in self.keys]
+        if None in row or not all(self.live):
+            return False
+        if any(row[index] in self.live[index] or self.dead[index] for index in self.per_node):
+            return False
+        cell = tuple(row[level] for level in self.levels)
+        # A domain that is there already must be live, and keep its place in the wider ones.
+        return all(
+            cell[depth] in self.live[level] and (not self.nested or other[:depth] == cell[:depth])
+            for depth, level in enumerate(self.levels)
+            for other in self._all_cells
+            if other[depth] == cell[depth]
+        )
 
     def tiers(self, cell: Cell, preferences: Preferences) -> list[list[Node]]:
         """A cell's nodes in sets that are equally preferred, the best first."""
