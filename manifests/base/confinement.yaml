@@ -1,4 +1,5 @@
 # These narrow the rights of the operator's own account. They apply to nobody else.
+# `matchConstraints` spells out its defaults, or a server-side apply would see a change in it.
 #
 # Other admission plugins may add labels, sidecars and volumes to a placeholder before it is
 # validated. The API server fills in `managedFields` before they run, so that tells which fields
@@ -10,11 +11,15 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [pods]
         operations: [CREATE]
+        scope: "*"
   matchConditions:
     - name: by-respread
       expression: request.userInfo.username == 'system:serviceaccount:respread-system:respread'
@@ -74,11 +79,15 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [pods]
         operations: [DELETE]
+        scope: "*"
   matchConditions:
     - name: by-respread
       expression: request.userInfo.username == 'system:serviceaccount:respread-system:respread'
@@ -104,11 +113,15 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [pods, pods/status]
         operations: [UPDATE]
+        scope: "*"
   matchConditions:
     - name: by-respread
       expression: request.userInfo.username == 'system:serviceaccount:respread-system:respread'
@@ -139,11 +152,15 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [nodes]
         operations: [UPDATE]
+        scope: "*"
   matchConditions:
     - name: by-respread
       expression: request.userInfo.username == 'system:serviceaccount:respread-system:respread'
@@ -181,11 +198,15 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [admissionregistration.k8s.io]
         apiVersions: [v1]
         resources: [mutatingwebhookconfigurations]
         operations: [UPDATE]
+        scope: "*"
   matchConditions:
     - name: by-respread
       expression: request.userInfo.username == 'system:serviceaccount:respread-system:respread'

@@ -3,6 +3,7 @@ import json
 import pytest
 import yaml
 
+from respread.cli.run import run
 from tests.packaging.rendering import CHART, MANIFESTS, container, kustomized, overlay, templated
 
 FULL = {"allowCordon": True, "allowBinding": True}
@@ -98,3 +99,21 @@ def test_the_schema_covers_every_value():
     schema = json.loads((CHART / "values.schema.json").read_text())
     values = yaml.safe_load((CHART / "values.yaml").read_text())
     assert set(schema["properties"]) - {"global", "enabled"} == set(values)
+
+
+def test_the_operator_understands_every_flag_that_the_chart_passes():
+    passed = {
+        "maxInFlight": ("max_in_flight", 1_000_000, 1_000_000),
+        "minNodeAge": ("min_node_age", "1m30s", 90),
+        "placeholderImage": ("placeholder_image", "example.com/pause:3", "example.com/pause:3"),
+        "logLevel": ("log_level", "debug", "debug"),
+        "logFormat": ("log_format", "text", "text"),
+        "paused": ("paused", True, True),
+        "webhook": ("no_webhook", False, True),
+        "allowCordon": ("allow_cordon", True, True),
+        "allowBinding": ("allow_binding", True, True),
+    }
+    objects = templated(**{value: given for value, (_, given, _) in passed.items()})
+    flags = run.make_context("run", container(objects)["args"][1:]).params
+    assert {name: parsed for name, _, parsed in passed.values()}.items() <= flags.items()
+    assert {each["name"] for each in container(objects)["env"]} <= {p.envvar for p in run.params}

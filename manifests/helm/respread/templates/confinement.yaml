@@ -1,6 +1,7 @@
 {{- if .Values.confinement }}
 # Generated from manifests/base/confinement.yaml by `python -m tools.generate`.
 # These narrow the rights of the operator's own account. They apply to nobody else.
+# `matchConstraints` spells out its defaults, or a server-side apply would see a change in it.
 #
 # Other admission plugins may add labels, sidecars and volumes to a placeholder before it is
 # validated. The API server fills in `managedFields` before they run, so that tells which fields
@@ -12,11 +13,15 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [pods]
         operations: [CREATE]
+        scope: "*"
   matchConditions:
     - name: by-respread
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:respread'
@@ -76,11 +81,15 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [pods]
         operations: [DELETE]
+        scope: "*"
   matchConditions:
     - name: by-respread
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:respread'
@@ -106,11 +115,15 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [pods, pods/status]
         operations: [UPDATE]
+        scope: "*"
   matchConditions:
     - name: by-respread
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:respread'
@@ -141,11 +154,15 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [nodes]
         operations: [UPDATE]
+        scope: "*"
   matchConditions:
     - name: by-respread
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:respread'
@@ -183,11 +200,15 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [admissionregistration.k8s.io]
         apiVersions: [v1]
         resources: [mutatingwebhookconfigurations]
         operations: [UPDATE]
+        scope: "*"
   matchConditions:
     - name: by-respread
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:respread'
