@@ -78,6 +78,15 @@ def scheduler_verdicts(cluster, names):
     return wait_for(all_decided, "the scheduler's verdicts", 120)
 
 
+def overlooked(case):
+    """The filters under which the scheduler may miss a real clash, and the model does not."""
+    specs = (pod["spec"] for pod in (case.probe, *case.neighbours))
+    if any("ports" in each for spec in specs for each in spec.get("initContainers", ())):
+        yield Filter.PORTS  # a sidecar's host port, in older versions
+    if any("affinity" in pod["spec"] for pod in case.nominees):
+        yield Filter.ANTI_AFFINITY  # that of a pod which is only nominated
+
+
 def test_the_model_agrees_with_the_scheduler_on_every_filter(cluster):
     cases = generate(SEED, cluster.namespace, cluster.add_namespace(labels=OTHER_TEAM))
     assert len(cases) >= 300
@@ -93,6 +102,7 @@ def test_the_model_agrees_with_the_scheduler_on_every_filter(cluster):
         if node_of(probes[case.name]):
             assert node_of(probes[case.name]) == case.name
             passed.update(case.aims)
+            refused = [refusal for refusal in refused if refusal.filter not in overlooked(case)]
             if refused and not protection(view.snapshot, pod, ALLOW_ALL, 0.0):
                 wrong.append(f"{case.name} was bound, but the model says {refused}")
         elif refused:

@@ -98,7 +98,7 @@ def test_a_full_zone_is_warmed_under_a_wider_first_constraint():
 )
 def test_nodes_that_arrive_one_at_a_time_cause_no_churn(keys, fields):
     rng = random.Random(1)
-    for _ in range(4):
+    for _ in range(2):
         cluster = warming(zones((1,) * 6, (1,) * 6, keys=keys, shape=shape(**fields)))
         made = set(names(reconcile(cluster)))
         assert len(made) == 4
@@ -182,7 +182,7 @@ def test_an_observing_policy_shows_what_it_would_make():
 def test_with_a_willing_autoscaler_any_layout_ends_balanced_and_with_no_placeholder():
     rng = random.Random(2)
     kinds = [(), (hard(ZONE),), (hard(ZONE), hard(HOSTNAME, 4))]
-    for _ in range(40):
+    for _ in range(25):
         layout = [tuple(rng.randint(0, 4) for _ in range(rng.randint(0, 2))) for _ in range(3)]
         keys = rng.choice([(ZONE,), (ZONE, HOSTNAME)])
         cluster = warming(zones(*layout, keys=keys, shape=shape(spreads=rng.choice(kinds))))

@@ -195,7 +195,7 @@ class Demand:
             return set()
         self.wake_at = until
         usable = [d for d in domains if self._has_room(self._emptied, self._nodes_in(key, d))]
-        due = set()
+        due: set[str] = set()
         while usable and expected and len(due) < len(usable):
             domain = min(usable, key=counts.__getitem__)
             due.add(domain)

@@ -2,6 +2,9 @@
 
 The pod is a newcomer: if the view holds it, it counts as a neighbour of its own copy. So to ask
 about a surge leave the old pod in the view, and to ask about an eviction remove it first.
+
+It is stricter than the scheduler about two real clashes that the scheduler can overlook: a
+sidecar's host port, and the anti-affinity of a pod that is only nominated.
 """
 
 from collections import Counter
