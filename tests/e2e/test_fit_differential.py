@@ -79,12 +79,15 @@ def scheduler_verdicts(cluster, names):
 
 
 def overlooked(case):
-    """The filters under which the scheduler may miss a real clash, and the model does not."""
+    """The filters under which the scheduler may pass what the model refuses on purpose."""
     specs = (pod["spec"] for pod in (case.probe, *case.neighbours))
     if any("ports" in each for spec in specs for each in spec.get("initContainers", ())):
         yield Filter.PORTS  # a sidecar's host port, in older versions
     if any("affinity" in pod["spec"] for pod in case.nominees):
         yield Filter.ANTI_AFFINITY  # that of a pod which is only nominated
+    affinities = (each["spec"].get("nodeAffinity") for each in case.storage)
+    if any(len(each["required"]["nodeSelectorTerms"]) > 1 for each in affinities if each):
+        yield Filter.VOLUME  # terms of which only some name hosts: 1.30 heeds those alone
 
 
 def test_the_model_agrees_with_the_scheduler_on_every_filter(cluster):

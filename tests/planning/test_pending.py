@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from respread.model.marks import HOSTNAME, ZONE
 from respread.model.plan import PlannedMove
 from respread.model.records import Step
+from respread.model.selector import NodeTerm, Selector
 from respread.model.shape import HostPort
 from respread.planning.pending import bindings
 from respread.planning.view import View
@@ -130,6 +131,13 @@ def test_only_available_nodes_that_pass_every_other_filter_are_used():
 
 def test_a_bound_volume_decides_the_zone():
     assert nodes(outage(3, 3, 1, ANYWAY).with_volume("web-007", zone="b")) == ["b1"]
+
+
+def test_a_volume_that_names_a_host_in_any_term_is_used_only_there():
+    cluster = outage(3, 3, 1, ANYWAY).with_volume("web-007")
+    terms = (NodeTerm(Selector.of({ZONE: "a"})), NodeTerm(Selector.of({HOSTNAME: "b1"})))
+    cluster.put(replace(cluster.snapshot.volumes["pv-data-web-007"], node_affinity=terms))
+    assert nodes(cluster) == ["b1"]
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from respread.model import marks
 from respread.model.objects import Node, Pod, Volume
 from respread.model.selector import Selector
 from respread.model.shape import HostPort, Spread
@@ -150,7 +151,7 @@ class Filters:
         elif name in self._view.closed and not reach.tolerates(CLOSED):
             yield Refusal(Filter.TAINT, f"node {name} is closed for a move")
         for claim, volume in self._volumes:
-            if not any(term.matches(name, node.labels) for term in volume.node_affinity or ()):
+            if not _reaches(volume, node):
                 words = f"volume {volume.name} of claim {claim} cannot be used on node {name}"
                 yield Refusal(Filter.VOLUME, words)
 
@@ -227,6 +228,21 @@ class Filters:
             for claim in self._exclusive.intersection(pod.claims):
                 self._holders[claim, pod.name] += sign
             self._holders = +self._holders
+
+
+def _reaches(volume: Volume, node: Node) -> bool:
+    terms = volume.node_affinity or ()
+    hosts = [
+        host
+        for term in terms
+        for requirement in term.labels.requirements
+        if (requirement.key, requirement.operator) == (marks.HOSTNAME, "In")
+        for host in requirement.values
+    ]
+    # Once any term names hosts, the scheduler of 1.30 tries no other, whatever the rest allow.
+    if hosts and node.labels.get(marks.HOSTNAME) not in hosts:
+        return False
+    return any(term.matches(node.name, node.labels) for term in terms)
 
 
 def _doubts(pod: Pod) -> Iterator[str]:
