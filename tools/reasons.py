@@ -49,10 +49,10 @@ ADVICE = {
         "Remove that flag, or `RESPREAD_PAUSED`, once it is safe to move pods.",
     ),
     Reason.NOT_PERMITTED: Advice(
-        "The policy asks for something that the administrator has not turned on, such as "
-        "`steering: Cordon` or the binding of Pending pods.",
-        "Install `manifests/full`, or set the chart's `allowCordon` or `allowBinding`. Otherwise "
-        "take that setting out of the policy.",
+        "The policy asks for something that the administrator has not turned on: `steering: "
+        "Cordon`, the binding of Pending pods, or the webhook, for Nominate and injection.",
+        "Install `manifests/full`, or set the chart's `allowCordon`, `allowBinding` or `webhook`. "
+        "Otherwise take that setting out of the policy.",
     ),
     Reason.WORKLOAD_BUSY: Advice(
         "The workload is in a rollout, or has fewer Ready pods than it should. A paused canary "
@@ -66,10 +66,10 @@ ADVICE = {
         "pod fewer is acceptable for a while, set `rebalance.strategy: Evict`.",
     ),
     Reason.STEERING_BLOCKED: Advice(
-        "The steering that the policy names cannot lead the replacement to its node: the webhook "
-        "is off or not reached, or a cordon would not work for this pod.",
-        "Let the API server reach the operator's pods on port 9443, or set "
-        "`rebalance.steering: Auto`.",
+        "The replacement cannot be led to its node: the webhook is not reached, a cordon would "
+        "not work for this pod, or one of the pod's own rules would send it elsewhere.",
+        "Let the API server reach the operator's pods on port 9443, set "
+        "`rebalance.steering: Auto`, or loosen the rule that the message names.",
     ),
     Reason.DISRUPTION_BUDGET: Advice(
         "A PodDisruptionBudget would refuse the eviction, or more than one selects the pod.",
@@ -87,7 +87,8 @@ ADVICE = {
         "Wait for the next window, or widen one.",
     ),
     Reason.RATE_LIMITED: Advice(
-        "The group has used up `rebalance.maxPerHour`, or the cluster is at `--max-in-flight`.",
+        "The group has used up `rebalance.maxPerHour`, the cluster is at `--max-in-flight`, or "
+        "the move must follow another: a cordon, or that of a co-located group.",
         "Wait, or raise the limit that the message names.",
     ),
     Reason.STABILIZING: Advice(

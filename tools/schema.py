@@ -13,7 +13,7 @@ Schema = dict[str, Any]
 def schema_of(annotated: inspect.Type, *, user_input: bool) -> Schema:
     """No schema has a default: server-side diff would report each as drift from Git."""
     kind, description, extra = described(annotated)
-    schema = {"description": description or None} | _structure(kind, user_input)
+    schema: Schema = {"description": description or None} | _structure(kind, user_input)
     if "format" in extra:
         schema["format"] = extra["format"]
     if extra.get("unique"):
