@@ -147,6 +147,24 @@ def test_an_order_rests_on_the_latest_change_with_no_step_between():
     assert settle(fleet) == {(NAMESPACE, "web")}
 
 
+def test_a_new_policy_under_colocate_never_seems_balanced_before_it_is():
+    cluster = hosts(0, 1).with_workload("api", {"n1": 1}).with_protected("n2")
+    cluster.changing_policy(selector={}, colocate={"topologyKey": HOSTNAME})
+    fleet = Fleet(cluster.snapshot, cluster.settings)
+    while (plan := fleet.plan(NAMESPACE, "web")) is None:
+        fleet.step(NOW)
+    assert plan.reason is Reason.STABILIZING
+
+
+def test_new_skew_during_a_plans_last_move_must_last_too():
+    cluster = hosts(2, 0)
+    fleet = following(cluster)
+    cluster.starting(fleet.order(NAMESPACE, WEB, NOW + 30).move)
+    settle(fleet, NOW + 30)
+    cluster.finishing().changing_pods(node="n1")
+    assert fleet.order(NAMESPACE, WEB, NOW + 31) is None
+
+
 def crowded(groups):
     cluster = hosts(2, 0).with_rebalance(stabilization="0s")
     for node in ("n1", "n2"):
@@ -169,6 +187,18 @@ def test_a_crowded_namespace_does_not_keep_another_waiting(solved):
     cluster.changing_pods(count=1, deletion_cost=5)
     settle(fleet)
     assert solved.index("web") < 4
+
+
+def test_a_sweep_of_a_large_policy_is_told_in_batches_and_to_the_end():
+    cluster = crowded(201)
+    fleet = following(cluster)
+    cluster.changing_node("n2", ready_since=NOW)
+    told = []
+    while fleet.due(NOW):
+        if ("crowd", "all") in fleet.step(NOW):
+            told.append(fleet.plan("crowd", "all"))
+    assert len(told) < 100
+    assert {group.reason for group in told[-1].groups} == {Reason.STABILIZING}
 
 
 def test_a_slot_that_is_taken_again_at_once_does_not_replan_all_that_wait(solved):

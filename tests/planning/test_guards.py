@@ -103,7 +103,11 @@ def test_a_pod_is_available_only_after_min_ready():
     cluster = hosts(4, 0, min_ready=30).changing_pods(count=1, ready_since=NOW - 10)
     assert held(cluster, Reason.WORKLOAD_BUSY).wake_at == NOW + 20
     assert plan_for(cluster, now=NOW + 20).may_move
-    assert plan_for(cluster.with_rebalance(minReady="5s")).may_move
+
+
+def test_the_policys_min_ready_is_asked_only_of_replacements():
+    cluster = hosts(4, 0).changing_pods(ready_since=NOW - 10).with_rebalance(minReady="1h")
+    assert plan_for(cluster).may_move
 
 
 def test_a_back_off_holds_until_its_time():
@@ -138,7 +142,7 @@ def test_the_fleets_limit_counts_the_moves_of_every_record():
 def test_a_node_that_is_just_back_is_named_and_waited_for():
     cluster = hosts(4, 0).changing_node("n2", ready_since=NOW - 20)
     plan = held(cluster, Reason.STABILIZING)
-    assert "node n2" in plan.message and plan.wake_at == NOW + 100
+    assert "Node n2" in plan.message and plan.wake_at == NOW + 100
     assert plan_for(cluster.with_settings(min_node_age=0)).may_move
 
 

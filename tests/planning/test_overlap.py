@@ -27,7 +27,7 @@ def test_priority_then_a_selector_then_the_name_decide_who_holds_a_group(rival, 
     assert shadowed.measures[0].skew == 4
     summary = policy_plan_for(cluster, loser)
     assert summary.reason is Reason.SHADOWED
-    assert f"policy {holder}" in summary.message
+    assert f"Policy {holder}" in summary.message
 
 
 def test_an_observing_policy_holds_nothing_and_still_previews():

@@ -12,7 +12,7 @@ from respread.model.policy import Steering, Strategy
 from respread.model.reasons import Reason
 from respread.model.units import seconds
 from respread.planning import busy, guards
-from respread.planning.holds import Held
+from respread.planning.holds import Held, sentence
 from respread.planning.protections import Protection
 from respread.planning.situation import Situation
 from respread.planning.solve import Solution
@@ -53,7 +53,7 @@ def draft(situation: Situation, pods_of: Mapping[str, Sequence[Pod]]) -> Draft:
     if group.shadowed_by:
         theirs = Protection(f"belongs to policy {group.shadowed_by}", "change that policy")
         situation = with_fields(situation, movable={pod.name: theirs for pod in group.pods})
-        return Draft(situation=situation, solution=situation.solve(), upkeep=Upkeep())
+        return Draft(situation=situation, solution=situation.solve(explain=False), upkeep=Upkeep())
     solution = situation.solve()
     if not solution.moves:
         return Draft(situation=situation, solution=solution, upkeep=upkeep(situation, solution))
@@ -93,7 +93,8 @@ def gaining_since(drafted: Draft, moment: Moment) -> float | None:
         return None
     if not drafted.solution.moves:
         # A move in flight can stand in the way of the rest of its own plan.
-        paused = drafted.situation.in_flight and drafted.solution.blockers
+        skewed = any(m.skew_after > m.max_skew for m in drafted.solution.measures)
+        paused = drafted.situation.in_flight and skewed
         return moment.gaining_since if paused else None
     return drafted.situation.now if moment.gaining_since is None else moment.gaining_since
 
@@ -105,7 +106,7 @@ def assemble(drafted: Draft, moment: Moment) -> GroupPlan:
         name=group.name,
         workloads=tuple(member.ref for member in group.members),
         reason=Reason.SHADOWED,
-        message=f"policy {group.shadowed_by} governs it; to take over, raise spec.priority",
+        message=f"Policy {group.shadowed_by} governs it; to take over, raise spec.priority.",
         pods=solution.pods,
         pending=solution.pending,
         measures=solution.measures,
@@ -142,12 +143,15 @@ def assemble(drafted: Draft, moment: Moment) -> GroupPlan:
         may_bind=may_bind,
         may_write=may_write,
     )
-    blockers = dict.fromkeys((*holding, *extras.unpermitted, *solution.blockers, *extras.blockers))
+    blockers = dict.fromkeys(
+        Blocker(blocker.reason, sentence(blocker.message))
+        for blocker in (*holding, *extras.unpermitted, *solution.blockers, *extras.blockers)
+    )
     wakes = (*(held.until for held in holds), *extras.wakes, *_wakes(drafted))
     return replace(
         measured,
         reason=summary.reason,
-        message=summary.message,
+        message=sentence(summary.message),
         in_flight=situation.in_flight,
         moves=(tactic.move, *solution.moves[1:]) if tactic else (),
         blockers=tuple(sorted(blockers, key=lambda blocker: blocker.reason.rank)),

@@ -62,7 +62,8 @@ def shortage(
             Reason.WORKLOAD_BUSY,
             f"{member.ref} has more pods than the {wanted} it asks for; let it finish scaling in",
         )
-    wait = min_ready(policy, member)
+    # The policy's minReady is for our replacements, which stay in flight until it has passed.
+    wait = member.workload.min_ready if member.workload else 0.0
     lacking = [pod for pod in settled if not _available(snapshot, pod, wait, now)]
     available = len(settled) - len(lacking) + moves
     if available >= wanted:

@@ -17,7 +17,7 @@ from respread.planning.flight import as_planned
 from respread.planning.groups import template_of, workloads_in
 from respread.planning.ledger import Reservation
 from respread.planning.promises import Asked, Before, Promises, Rank, Tier
-from respread.planning.protections import protection
+from respread.planning.protections import verdicts
 from respread.planning.room import Appetite
 from respread.planning.roster import Roster
 from respread.planning.situation import Situation
@@ -32,6 +32,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     workloads: tuple[str, ...]
     rank: Rank
     plan: GroupPlan
+    urgency: tuple[int, int, str]  # kept, since a policy may have thousands of groups to sort
     gaining_since: float | None = None
     active: bool = True
     layout_after: Mapping[str, int] | None = None  # under `colocate`
@@ -81,7 +82,7 @@ class Drafter:
             settings=self._settings,
             now=now,
             records=[record for record in records if record],
-            movable={pod.name: protection(snapshot, pod, group.policy, now) for pod in group.pods},
+            movable=verdicts(snapshot, group, now),
             siblings=[
                 each.layout_after or {} if _goes_first(each, rank) else each.plan.layout
                 for each in siblings

@@ -5,6 +5,7 @@ groups that the marks concern, and plans one of them.
 """
 
 from itertools import islice
+from operator import attrgetter
 
 from respread.model.plan import GroupPlan, Order, PolicyPlan
 from respread.model.policy import Policy, Steering
@@ -23,6 +24,7 @@ from respread.planning.situation import no_worse
 from respread.planning.summary import policy_plan
 
 _SORTED_IN_A_STEP = 200
+_GROUPS_READ_A_STEP = 100
 
 
 def plan_all(snapshot: Snapshot, settings: Settings, now: float) -> list[PolicyPlan]:
@@ -91,7 +93,8 @@ class Fleet:
         elif key := self._next_key():
             self._started = True
             register.plan(key, now)
-        changed, register.changed = register.changed, set()
+        changed = set(filter(self._is_worth_telling, register.changed))
+        register.changed -= changed
         for policy in changed:
             self._plans.pop(policy, None)
         return changed
@@ -103,8 +106,8 @@ class Fleet:
         if found is None or self._is_fresh(key):
             return None
         if key not in self._plans or key in self._register.changed:
-            entries = self._register.entries(namespace, policy)
-            self._plans[key] = policy_plan(found, (entry.plan for entry in entries))
+            entries = sorted(self._register.entries(namespace, policy), key=attrgetter("urgency"))
+            self._plans[key] = policy_plan(found, tuple(entry.plan for entry in entries))
         return self._plans[key]
 
     def group_plan(self, namespace: str, group: str) -> GroupPlan | None:
@@ -135,6 +138,12 @@ class Fleet:
             return False
         landed = drafted.situation.had_it_landed
         return no_worse(landed(move, node), landed(move, move.target))
+
+    def _is_worth_telling(self, policy: PolicyKey) -> bool:
+        """A reader walks all of a policy's groups, so in a sweep a large one is told in batches."""
+        register = self._register
+        period = register.size(policy) // _GROUPS_READ_A_STEP + 1
+        return self._steps % period == 0 or not (register.agenda or register.misjudged())
 
     def _held(self, namespace: str, group: str) -> Key | None:
         holder = self._roster.selection(namespace, group).holder

@@ -1,5 +1,8 @@
 """Forms a policy's groups from the workloads that it selects."""
 
+from collections.abc import Callable
+from functools import cache, partial
+
 from msgspec.structs import replace
 
 from respread.model.group import Group, Member, Rule
@@ -10,6 +13,8 @@ from respread.model.snapshot import Snapshot
 from respread.planning.owners import own_labels
 from respread.planning.roster import UNOWNED, Roster, Selection
 from respread.planning.rules import default_rules, own_rules, policy_rules, widest_first
+
+Select = Callable[[Selector], list[Pod]]
 
 
 def groups_of(snapshot: Snapshot, policy: Policy) -> list[Group]:
@@ -35,9 +40,10 @@ def group_around(roster: Roster, policy: Policy, workload: str) -> Group | None:
     shadowed_by = _shadow(policy, selection)
     members, rules = [member], policy_rules(policy)
     if not rules:
+        select = cache(partial(roster.snapshot.select, policy.namespace))
         if workload != UNOWNED:
-            members = _counting_each_other(roster, policy, member, shadowed_by)
-        rules = _inherited(roster, policy, members) or default_rules(roster.domain_counts())
+            members = _counting_each_other(roster, policy, member, shadowed_by, select)
+        rules = _inherited(roster, members, select) or default_rules(roster.domain_counts())
     return Group(
         name=str(members[0].ref),
         policy=policy,
@@ -80,7 +86,7 @@ def _shadow(policy: Policy, selection: Selection) -> str | None:
 
 
 def _counting_each_other(
-    roster: Roster, policy: Policy, first: Member, shadowed_by: str | None
+    roster: Roster, policy: Policy, first: Member, shadowed_by: str | None, select: Select
 ) -> list[Member]:
     namespace = policy.namespace
     members = {str(first.ref): first}
@@ -90,8 +96,7 @@ def _counting_each_other(
     def workloads_counted(member: Member) -> set[str]:
         selectors = own_selectors(member)
         for selector in selectors - counted.keys():
-            pods = roster.snapshot.select(namespace, selector)
-            by_owner = {pod.owner: pod for pod in pods if pod.live}
+            by_owner = {pod.owner: pod for pod in select(selector) if pod.live}
             counted[selector] = {top for p in by_owner.values() if (top := roster.workload_of(p))}
         return set().union(*(counted[selector] for selector in selectors))
 
@@ -112,22 +117,22 @@ def _replaceable(member: Member) -> bool:
     return member.ref.kind != "Job"
 
 
-def _inherited(roster: Roster, policy: Policy, members: list[Member]) -> tuple[Rule, ...]:
+def _inherited(roster: Roster, members: list[Member], select: Select) -> tuple[Rule, ...]:
     templates = filter(None, map(template_of, members))
     rules = [rule for template in templates for rule in own_rules(template)]
     pods = [pod for member in members for pod in member.pods if pod.live]
     plain = {
         selector
         for selector in {rule.selector for rule in rules}
-        if selector and _counts_only(roster.snapshot, policy.namespace, selector, pods)
+        if selector and _counts_only(selector, pods, select)
     }
     rules = [replace(rule, selector=None) if rule.selector in plain else rule for rule in rules]
     return widest_first(rules, roster.domain_counts())
 
 
-def _counts_only(snapshot: Snapshot, namespace: str, selector: Selector, pods: list[Pod]) -> bool:
+def _counts_only(selector: Selector, pods: list[Pod], select: Select) -> bool:
     """Whether the selector counts just these pods, as nearly all do."""
-    names = {pod.name for pod in pods}
-    if any(pod.live and pod.name not in names for pod in snapshot.select(namespace, selector)):
-        return False
-    return all(selector.matches(own_labels(pod)) for pod in pods)
+    counted = {pod.name for pod in select(selector) if pod.live}
+    return counted <= {pod.name for pod in pods} and all(
+        pod.name in counted or selector.matches(own_labels(pod)) for pod in pods
+    )

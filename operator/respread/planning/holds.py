@@ -26,3 +26,9 @@ def some(names: Iterable[str]) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def sentence(message: str) -> str:
+    """With a capital and a full stop. A field's name keeps its spelling."""
+    opening = message[:1] if message.startswith("spec.") else message[:1].upper()
+    return f"{opening}{message[1:].removesuffix('.')}."

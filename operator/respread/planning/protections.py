@@ -1,8 +1,12 @@
 """Which pods count but never move, and what would free them."""
 
+from itertools import groupby
+from operator import attrgetter
+
 from msgspec import Struct
 
 from respread.model import marks
+from respread.model.group import Group
 from respread.model.objects import Pod
 from respread.model.policy import Allow, Policy
 from respread.model.snapshot import Snapshot
@@ -11,6 +15,9 @@ from respread.planning.owners import REPLACING_KINDS, top_owner
 SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 _SYSTEM_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 _BY_HAND = "move it by hand"
+_JUDGED_FIELDS = attrgetter(
+    "owner", "shape", "labels", "claims", "mirror", "protected_by", "protected_until"
+)
 
 
 class Protection(Struct, frozen=True):
@@ -27,6 +34,16 @@ def protection(snapshot: Snapshot, pod: Pod, policy: Policy, now: float) -> Prot
         or _unless_allowed(snapshot, pod, policy.spec.rebalance.allow)
         or _by_mark(pod, now)
     )
+
+
+def verdicts(snapshot: Snapshot, group: Group, now: float) -> dict[str, Protection | None]:
+    """For each of the group's pods, by name. A run of like pods is judged once."""
+    found: dict[str, Protection | None] = {}
+    for _, run in groupby(group.pods, key=_JUDGED_FIELDS):
+        pods = list(run)
+        verdict = protection(snapshot, pods[0], group.policy, now)
+        found.update(dict.fromkeys((pod.name for pod in pods), verdict))
+    return found
 
 
 def _by_owner(snapshot: Snapshot, pod: Pod) -> Protection | None:

@@ -24,7 +24,7 @@ from respread.planning.ledger import Reservation
 from respread.planning.promises import Rank, Tier
 from respread.planning.room import Appetite, Gauge, Shifts, appetite, node_mask
 from respread.planning.roster import Roster
-from respread.planning.summary import failed_group
+from respread.planning.summary import failed_group, urgency
 
 PolicyKey = tuple[str, str]
 # Each group under `colocate` depends on all the others, so their number must have a bound.
@@ -54,6 +54,9 @@ class Register:
     def entries(self, namespace: str, policy: str) -> list[Entry]:
         held = self._entries.get((namespace, policy), {})
         return [entry for workload, entry in held.items() if workload == entry.key.workload]
+
+    def size(self, policy: PolicyKey) -> int:
+        return len(self._entries.get(policy, ()))
 
     def colocated(self, key: Key) -> list[Entry]:
         """The policy's other groups, if this one is among the first by name."""
@@ -186,6 +189,7 @@ class Register:
             workloads=workloads,
             rank=drafted.rank,
             plan=plan,
+            urgency=urgency(plan),
             gaining_since=gaining_since(final, moment),
             active=active,
             layout_after=final.solution.layout_after if colocates else None,
@@ -206,10 +210,10 @@ class Register:
         plan = failed_group(
             group.name if group else key.workload, error, now + _RETRY_AFTER_FAILURE
         )
-        self._replace(
-            key, Entry(key=key, workloads=workloads, rank=Rank(Tier.HELD, *key), plan=plan)
-        )
-        self.promise(Rank(Tier.HELD, *key), ())
+        rank = Rank(Tier.HELD, *key)
+        entry = Entry(key=key, workloads=workloads, rank=rank, plan=plan, urgency=urgency(plan))
+        self._replace(key, entry)
+        self.promise(rank, ())
 
     def _replace(self, key: Key, new: Entry | None) -> None:
         policy = (key.namespace, key.policy)
@@ -230,18 +234,22 @@ class Register:
             self.wake(key._replace(workload=w) for w in old.workloads if w not in workloads)
             if new is None or new.rank != old.rank:
                 self.promise(old.rank, ())
-        if policy in self.unplanned:
-            self.unplanned[policy].difference_update(workloads)
-            if not self.unplanned[policy]:
+        siblings = []
+        if _as_siblings(olds) != _as_siblings([new] if new else []):
+            firsts = sorted(entry.key for entry in self.entries(*policy))[: MAX_COLOCATED + 1]
+            siblings = [other for other in firsts if other != key]
+            self.wake(siblings)
+        if (unplanned := self.unplanned.get(policy)) is not None:
+            unplanned.difference_update(workloads)
+            # One that was planned before its siblings could seem balanced when it is not.
+            unplanned.update(other.workload for other in siblings)
+            if not unplanned:
                 del self.unplanned[policy]
                 self.changed.add(policy)
         if [old.plan for old in olds] != ([new.plan] if new else []):
             self.changed.add(policy)
         if new and new.plan.wake_at is not None:
             self._wake_at(new.plan.wake_at, key)
-        if _as_siblings(olds) != _as_siblings([new] if new else []):
-            firsts = sorted(entry.key for entry in self.entries(*policy))[: MAX_COLOCATED + 1]
-            self.wake(other for other in firsts if other != key)
 
     def _wake_at(self, moment: float, key: Key) -> None:
         heapq.heappush(self._wakes, (moment, key))

@@ -38,7 +38,9 @@ def appetite(drafts: tuple[Draft, ...], looked_at: int) -> Appetite:
     most = tuple((name, max(size.get(name, 0) for size in sizes)) for name in resources)
     # Such a plan is promised all the room that it wants.
     served = len(drafts) == 1 and least == most and not (solution.blockers or solution.pending)
-    if any(shape.host_ports for shape in shapes):
+    # To explain its skew, a plan may also try moving other workloads' pods that it counts.
+    counts_others = solution.blockers and any(rule.selector for rule in group.rules)
+    if counts_others or any(shape.host_ports for shape in shapes):
         spare = _NEVER_ENOUGH
     elif served and not (last.upkeep.placeholders or last.tactic is None):
         spare = 1

@@ -57,8 +57,8 @@ class Situation:
         *others, last = self.group.members
         return next((member for member in others if pod in member.pods), last)
 
-    def solve(self) -> Solution:
-        return self._solve(self.view, self.group, self.in_flight, explain=True)
+    def solve(self, *, explain: bool = True) -> Solution:
+        return self._solve(self.view, self.group, self.in_flight, explain=explain)
 
     def after(self, move: PlannedMove) -> Solution:
         """The plan that would remain once this move had started."""

@@ -1,6 +1,8 @@
 """The one reason and message that sum up a group, and then a policy."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from operator import attrgetter
 
 from respread.model.group import Group
 from respread.model.plan import Blocker, GroupPlan, Measure, PolicyPlan
@@ -65,19 +67,19 @@ def _skews(measures: Sequence[Measure]) -> str:
 
 def failed_group(name: str, error: Exception, wake_at: float) -> GroupPlan:
     cause = f"{type(error).__name__}: {error}"[:_MAX_CAUSE_LENGTH]
-    message = f"planning failed with {cause}; this is a bug in respread, please report it"
+    message = f"Planning failed with {cause}; this is a bug in respread, please report it."
     blocker = Blocker(Reason.PLANNING_FAILED, message)
     return GroupPlan(
         name=name, reason=blocker.reason, message=message, blockers=(blocker,), wake_at=wake_at
     )
 
 
-def policy_plan(policy: Policy | InvalidPolicy, plans: Iterable[GroupPlan]) -> PolicyPlan:
-    groups = tuple(sorted(plans, key=_worst_first))
+def policy_plan(policy: Policy | InvalidPolicy, groups: tuple[GroupPlan, ...]) -> PolicyPlan:
+    """`groups` are sorted by `urgency`."""
     if isinstance(policy, InvalidPolicy):
         reason, message = Reason.INVALID_SPEC, policy.error
     elif not groups:
-        reason, message = Reason.NO_PODS, "no workload that can be spread matches the selector"
+        reason, message = Reason.NO_PODS, "No workload that can be spread matches the selector."
     else:
         reason, message = _over_groups(groups)
     return PolicyPlan(
@@ -91,18 +93,25 @@ def policy_plan(policy: Policy | InvalidPolicy, plans: Iterable[GroupPlan]) -> P
     )
 
 
+def about(group: str, message: str) -> str:
+    """The message, led by the group's name unless it begins with that already."""
+    return message if message.startswith(f"{group} ") else f"{group}: {message}"
+
+
 def _over_groups(groups: Sequence[GroupPlan]) -> tuple[Reason, str]:
-    own = [group for group in groups if group.reason is not Reason.SHADOWED]
-    worst = (own or groups)[0]
-    message = f"{worst.name}: {worst.message}"
-    if worst.reason is Reason.WITHIN_MAX_SKEW and len(own) > 1:
-        return worst.reason, f"all {len(own)} groups are within maxSkew"
-    unbalanced = sum(not group.reason.balanced for group in own)
+    reasons = Counter(map(attrgetter("reason"), groups))
+    own = len(groups) - reasons.pop(Reason.SHADOWED, 0)
+    worst = next((group for group in groups if group.reason in reasons), groups[0])
+    message = about(worst.name, worst.message)
+    if worst.reason is Reason.WITHIN_MAX_SKEW and own > 1:
+        return worst.reason, f"All {own} groups are within maxSkew."
+    unbalanced = sum(count for reason, count in reasons.items() if not reason.balanced)
     if unbalanced > 1:
-        message += f" ({unbalanced} of {len(own)} groups are not balanced)"
+        message += f" In all, {unbalanced} of {own} groups are not balanced."
     return worst.reason, message
 
 
-def _worst_first(plan: GroupPlan) -> tuple[int, int, str]:
+def urgency(plan: GroupPlan) -> tuple[int, int, str]:
+    """Sorts the worst group first."""
     excess = max((measure.skew - measure.max_skew for measure in plan.measures), default=0)
     return plan.reason.rank, -max(excess, 0), plan.name
