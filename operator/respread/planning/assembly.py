@@ -228,10 +228,7 @@ def _wakes(drafted: Draft) -> Iterator[float | None]:
     yield from (verdict.until for verdict in situation.movable.values() if verdict)
     if drafted.tactic:
         yield from (held.until for held in (*drafted.tactic.holds, *drafted.tactic.avoided))
-        # The solver passes over young nodes where it can.
-        topology, age = situation.view.topology, situation.settings.min_node_age
-        newest = topology.cached("newest", lambda: max(n.ready_since for n in topology.nodes()))
-        yield newest + age if age else None
+        yield guards.coming_of_age(situation.view.topology, situation.settings, situation.now)
         for record in situation.records:
             yield from (h.until for h in (record.surge_refused, record.webhook_unreached) if h)
         windows = situation.group.policy.spec.rebalance.windows

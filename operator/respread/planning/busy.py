@@ -62,8 +62,8 @@ def shortage(
             Reason.WORKLOAD_BUSY,
             f"{member.ref} has more pods than the {wanted} it asks for; let it finish scaling in",
         )
-    # The policy's minReady is for our replacements, which stay in flight until it has passed.
-    wait = member.workload.min_ready if member.workload else 0.0
+    # A longer minReady in the policy is for our replacements, which stay in flight meanwhile.
+    wait = min(min_ready(policy, member), member.workload.min_ready if member.workload else 0.0)
     lacking = [pod for pod in settled if not _available(snapshot, pod, wait, now)]
     available = len(settled) - len(lacking) + moves
     if available >= wanted:

@@ -1,5 +1,6 @@
 """The guards that pace a group, whichever of its pods is to move."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
 from respread.model.group import Group
@@ -10,9 +11,11 @@ from respread.model.records import Record
 from respread.model.settings import Settings
 from respread.model.units import timestamp
 from respread.planning.holds import Held, counted
+from respread.planning.topology import Topology
 from respread.planning.windows import window_state
 
 _HOUR = 3600.0
+_FEW_NODES = 5
 
 
 def hands_off(policy: Policy, settings: Settings) -> Iterator[Held]:
@@ -94,3 +97,17 @@ def too_young(node: Node, settings: Settings, now: float) -> Held | None:
         " wait, or lower --min-node-age",
         until,
     )
+
+
+def coming_of_age(topology: Topology, settings: Settings, now: float) -> float | None:
+    """When to plan again for the young nodes, which the solver passes over where it can."""
+    if not settings.min_node_age:
+        return None
+    times = topology.cached(
+        "ready times", lambda: sorted({n.ready_since for n in topology.nodes()})
+    )
+    young = bisect_right(times, now - settings.min_node_age)
+    if young == len(times):
+        return None
+    # A whole zone that comes back must not wake every group for each of its nodes.
+    return times[young if len(times) - young <= _FEW_NODES else -1] + settings.min_node_age
