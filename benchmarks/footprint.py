@@ -1,0 +1,91 @@
+"""Memory and CPU on a balanced cluster, at rest and under a stream of pod updates."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
+from typing import NamedTuple
+
+from benchmarks.api_requests import count_requests
+from benchmarks.churn import RATE, Churn, status_lags
+from benchmarks.contenders import descheduler, respread
+from benchmarks.figures import Figure, Report
+from benchmarks.lab import Lab, say
+from benchmarks.loading import Loaded
+from benchmarks.usage import cpu_seconds, peak_mib
+
+IDLE_CYCLE = 10.0
+IDLE_SECONDS = 60.0
+BUSY_SECONDS = 30.0
+
+_PROBED = 4  # Workloads that are kept out of the stream, to time their status.
+_AFTER_START = 5.0
+
+
+class Usage(NamedTuple):
+    start_cpu: float
+    idle_cpu: float  # Seconds a minute.
+    idle_peak: float
+    busy_cores: float
+    busy_peak: float
+    rate: float
+
+
+def run(lab: Lab) -> Report:
+    few, many = lab.scaled(50), lab.scaled(500)
+    say("footprint: requests")
+    requests = [count_requests(lab.sandbox(), max(nodes, 6)) for nodes in (few, many)]
+    loaded = lab.loaded()
+    sandbox, lags = loaded.sandbox, []
+
+    def probe(seconds: float) -> None:
+        lags.extend(status_lags(sandbox.api, loaded.apps[:_PROBED], seconds))
+
+    say("footprint: respread")
+    with respread(sandbox) as operator:
+        loaded.wait_balanced()
+        ours = _usage(loaded, operator.process.pid, probe)
+        loaded.wait_balanced()
+    peer = {}
+    if lab.peer:
+        say("footprint: descheduler")
+        with descheduler(sandbox, lab.peer, cycle=IDLE_CYCLE) as process:
+            peer = _usage(loaded, process.pid, time.sleep)._asdict()
+        loaded.mend()
+    slow = f"only {ours.rate:.0f} updates a second were sent" if ours.rate < 0.97 * RATE else ""
+    busy = f"At {RATE} updates a second"
+    figures = [
+        Figure("Peak memory", ours.idle_peak, "MiB", peer.get("idle_peak"), share=0.35),
+        Figure("Idle CPU in a minute", ours.idle_cpu, "s", peer.get("idle_cpu"), share=0.02),
+        Figure("CPU to start", ours.start_cpu, "s", peer.get("start_cpu")),
+        Figure(
+            f"{busy}: CPU", ours.busy_cores, "cores", peer.get("busy_cores"), limit=0.25, flaw=slow
+        ),
+        Figure(f"{busy}: peak memory", ours.busy_peak, "MiB", peer.get("busy_peak")),
+        Figure(f"{busy}: status lag, median of {len(lags)}", median(lags), "s"),
+        Figure(f"{busy}: status lag, worst", max(lags), "s", limit=2, flaw=slow),
+        Figure(f"Requests to start and make 4 moves, {few} nodes", requests[0]),
+        # A write that meets a conflict is sent again, so two runs differ by a few.
+        Figure(f"The same, {many} nodes", requests[1], limit=round(1.05 * requests[0])),
+    ]
+    return Report(f"Footprint: {loaded.estate}, {loaded.pod_bytes / 1000:.1f} KB a pod", figures)
+
+
+def _usage(loaded: Loaded, pid: int, meanwhile: Callable[[float], None]) -> Usage:
+    time.sleep(_AFTER_START)
+    started = cpu_seconds(pid)
+    time.sleep(IDLE_SECONDS)
+    idle_cpu, idle_peak = (cpu_seconds(pid) - started) * 60 / IDLE_SECONDS, peak_mib(pid)
+
+    churn = Churn(loaded.apps[_PROBED:], BUSY_SECONDS)
+    with ThreadPoolExecutor(2) as pool:
+        stream = pool.submit(churn.run)
+        time.sleep(Churn.RAMP)
+        other = pool.submit(meanwhile, BUSY_SECONDS)
+        cpu, done, began = cpu_seconds(pid), churn.done, time.monotonic()
+        time.sleep(BUSY_SECONDS)
+        seconds = time.monotonic() - began
+        cores, rate = (cpu_seconds(pid) - cpu) / seconds, (churn.done - done) / seconds
+        stream.result()
+        other.result()
+    return Usage(started, idle_cpu, idle_peak, cores, peak_mib(pid), rate)

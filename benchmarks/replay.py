@@ -1,0 +1,153 @@
+"""A cluster too large for the sandbox, fed through the operator's own decoder and planner.
+
+One of three zones has just come back, so every group is at 15/15/0 and needs 10 moves. Each size
+runs in a fresh process. Making the JSON is not timed.
+"""
+
+import gc
+import importlib
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from statistics import median
+
+import msgspec
+
+from benchmarks import served
+from benchmarks.estate import ZONES, Estate
+from benchmarks.figures import Figure, Report
+from benchmarks.lab import Lab, say
+from benchmarks.usage import peak_mib
+from respread.kube import decode
+from respread.model.settings import Settings
+from respread.model.snapshot import Item, Snapshot
+from respread.planning.fleet import Fleet
+
+REPLICAS = 30
+MOVES = 10  # For each group.
+
+_PLANNED_AGAIN = 50
+
+
+class Replayed(msgspec.Struct):
+    decode_seconds: float
+    plan_seconds: float
+    longest_step: float
+    again: list[float]
+    empty_mib: float
+    peak_mib: float
+    pod_bytes: int
+    moves: dict[str, int]  # By the zones of source and target, such as "a>c".
+    balanced_after: int  # Groups.
+
+    @property
+    def seconds(self) -> float:
+        return self.decode_seconds + self.plan_seconds
+
+    @property
+    def grown_mib(self) -> float:
+        return self.peak_mib - self.empty_mib
+
+
+def run(lab: Lab) -> Report:
+    lab.close()
+    size = lab.scaled(5000)
+    say("replay")
+    full, tenth = in_a_fresh_process(size), in_a_fresh_process(size // 10)
+    moves = sum(full.moves.values())
+    wrong = (moves, full.balanced_after) != (MOVES * size, size)
+    flaw = f"{moves:,} moves balance {full.balanced_after:,} groups" if wrong else ""
+    again = [1000 * seconds for seconds in full.again]
+    figures = [
+        Figure(f"First full plan, of {moves:,} moves: CPU", full.seconds, "s", limit=30, flaw=flaw),
+        Figure("Of that, decoding and indexing", full.decode_seconds, "s"),
+        Figure("Longest step of planning", 1000 * full.longest_step, "ms"),
+        Figure("Peak memory", full.peak_mib, "MiB", limit=400),
+        Figure(f"One group again, median of {len(again)}", median(again), "ms"),
+        Figure("One group again, worst", max(again), "ms", limit=50),
+        Figure("CPU, against a tenth of the size", full.seconds / tenth.seconds, "times", limit=12),
+        Figure(
+            "Memory for the cluster, likewise", full.grown_mib / tenth.grown_mib, "times", limit=12
+        ),
+    ]
+    return Report(f"Replay: {_estate(size)}, {full.pod_bytes / 1000:.1f} KB a pod", figures)
+
+
+def in_a_fresh_process(size: int) -> Replayed:
+    """`size` is the number of nodes, and of groups."""
+    command = [sys.executable, "-m", "benchmarks.replay", str(size)]
+    root = Path(__file__).resolve().parent.parent
+    done = subprocess.run(command, cwd=root, stdout=subprocess.PIPE, check=True)
+    return msgspec.json.decode(done.stdout, type=Replayed)
+
+
+def replay(estate: Estate) -> Replayed:
+    importlib.import_module("respread.cli.run")  # The operator's libraries count as its memory.
+    empty = peak_mib(os.getpid())
+    snapshot, decoding = Snapshot(), 0.0
+    for kind, batch in served.objects(estate):
+        began = time.process_time()
+        for raw in batch:
+            snapshot.put(_decoded(kind, raw))
+        decoding += time.process_time() - began
+    gc.freeze()  # As the operator does at this point.
+
+    now, began = time.time(), time.process_time()
+    fleet = Fleet(snapshot, Settings())
+    longest = _settle(fleet, now)
+    plans = [fleet.plan(policy.namespace, policy.name) for policy in snapshot.policies.every()]
+    planning = time.process_time() - began
+    groups = [group for plan in plans if plan for group in plan.groups]
+    moves = Counter(f"{m.source[0]}>{m.target[0]}" for group in groups for m in group.moves)
+    balanced = sum(all(m.skew_after <= 1 for m in group.measures) for group in groups)
+
+    again = []
+    apps = list(estate.apps())[:: max(estate.groups // _PLANNED_AGAIN, 1)]
+    for app in apps:
+        lost, began = served.pods(app)[0], time.process_time()
+        change = snapshot.remove(_decoded("Pod", lost))
+        assert change is not None
+        fleet.note(change)
+        _settle(fleet, now)
+        again.append(time.process_time() - began)
+        plan = fleet.plan(app.namespace, app.name)
+        assert plan is not None and plan.groups[0].pods == REPLICAS - 1
+    return Replayed(
+        decode_seconds=decoding,
+        plan_seconds=planning,
+        longest_step=longest,
+        again=again,
+        empty_mib=empty,
+        peak_mib=peak_mib(os.getpid()),
+        pod_bytes=len(served.pods(apps[-1])[0]),
+        moves=dict(moves),
+        balanced_after=balanced,
+    )
+
+
+def _estate(size: int) -> Estate:
+    return Estate(nodes=size, groups=size, replicas=REPLICAS, occupied=ZONES[:2])
+
+
+def _decoded(kind: str, raw: bytes) -> Item:
+    if kind == "SpreadPolicy":
+        return decode.policy(msgspec.json.decode(raw))
+    return decode.KINDS[kind].decode(raw).item
+
+
+def _settle(fleet: Fleet, now: float) -> float:
+    """Plans until nothing is due, and returns the CPU time of the longest step."""
+    longest = 0.0
+    while fleet.due(now):
+        began = time.process_time()
+        for key in fleet.step(now):
+            fleet.plan(*key)
+        longest = max(longest, time.process_time() - began)
+    return longest
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(msgspec.json.encode(replay(_estate(int(sys.argv[1])))))

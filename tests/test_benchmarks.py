@@ -1,0 +1,58 @@
+"""The benchmark measures the right work and judges it rightly. No test here looks at a time."""
+
+import pytest
+
+from benchmarks import replay
+from benchmarks.cases import Outcome, is_beaten, is_right
+from benchmarks.figures import Figure, Report, percentile
+from benchmarks.scenarios import ZONE_BACK
+
+
+def test_the_replay_fills_the_zone_that_is_back():
+    replayed = replay.in_a_fresh_process(48)
+    assert replayed.moves == {"a>c": 48 * 5, "b>c": 48 * 5}
+    assert replayed.balanced_after == 48
+    assert replayed.pod_bytes >= 6000
+
+
+@pytest.mark.parametrize(
+    ("figure", "met"),
+    [
+        (Figure("", 30, limit=30), True),
+        (Figure("", 30.1, limit=30), False),
+        (Figure("", 1, limit=30, flaw="the load was too light"), False),
+        (Figure("", 35, peer=100, share=0.35), True),
+        (Figure("", 36, peer=100, share=0.35), False),
+        (Figure("", 36, share=0.35), None),
+    ],
+)
+def test_a_figure_is_held_against_its_target(figure, met):
+    assert figure.met is met
+
+
+def test_with_no_peer_its_columns_are_left_out():
+    assert Report("Reaction", [Figure("Worst", 0.25, "s", limit=1)]).markdown().splitlines() == [
+        "### Reaction",
+        "",
+        "| measure | respread | target | result |",
+        "| --- | --- | --- | --- |",
+        "| Worst | 0.25 s | ≤ 1 s | met |",
+    ]
+
+
+def test_a_percentile_is_a_measured_value():
+    assert [percentile(range(1, 201), share) for share in (0.5, 0.99, 1)] == [100, 198, 200]
+
+
+def test_only_the_best_result_with_no_dip_is_right():
+    best = Outcome(4, 0, 0, ("4/4/4",), False, "WithinMaxSkew")
+    assert is_right(ZONE_BACK, best)
+    for worse in ({"moves": 5}, {"dip": 1}, {"ends": ("4/4/4, 1 Pending",)}, {"cut_off": True}):
+        assert not is_right(ZONE_BACK, best._replace(**worse))
+
+
+def test_fewer_moves_win_only_for_the_same_end():
+    ours = Outcome(2, 0, 0, ("2/1/1",), False, "WithinMaxSkew")
+    assert is_beaten(ours, ours._replace(moves=1, ends=("1/2/1",)))
+    assert not is_beaten(ours, ours._replace(moves=1, ends=("3/1/0",)))
+    assert not is_beaten(ours, ours)
