@@ -27,16 +27,19 @@ class Changes:
         self.readiness: set[tuple[str, str]] = set()  # workloads in which nothing else changed
         self.records: set[tuple[str, str]] = set()
         self.keys: set[Key] = set()
+        self.onlookers: set[Key] = set()  # count a changed pod, and may name it in a blocker
         self.topics: set[Topic] = set()
         self.nodes = False
 
     def __bool__(self) -> bool:
         marked = self.policies or self.workloads or self.readiness or self.records
-        return bool(marked or self.keys or self.topics or self._shifts or self.nodes)
+        return bool(
+            marked or self.keys or self.onlookers or self.topics or self._shifts or self.nodes
+        )
 
     def clear(self) -> None:
         self.policies, self.workloads, self.readiness, self.records = set(), set(), set(), set()
-        self.keys, self.topics, self.nodes = set(), set(), False
+        self.keys, self.onlookers, self.topics, self.nodes = set(), set(), set(), False
 
     def note(self, change: Change) -> None:
         old, new = change
@@ -70,6 +73,7 @@ class Changes:
         first, last = versions[0], versions[-1]
         self._mark(("pods", last.namespace))
         changed = len(versions) == 2
+        self.onlookers.update(self._interests.selecting(last))
         if (
             changed
             and replace(first, ready_since=last.ready_since) == last

@@ -192,6 +192,8 @@ class Fleet:
         if changes.nodes:
             register.wake_all()
         register.wake(changes.keys)
+        onlookers = filter(None, map(register.entry, changes.onlookers))
+        register.wake(entry.key for entry in onlookers if entry.plan.blockers)
         for topic in changes.topics:
             register.wake(register.interests.in_topic(topic))
         register.wake_by_room()

@@ -16,6 +16,7 @@ from respread.planning.budgets import refuses_eviction, refuses_surge
 from respread.planning.flight import as_planned, successor
 from respread.planning.guards import too_young
 from respread.planning.holds import Held
+from respread.planning.prewarm import contested
 from respread.planning.situation import Situation, no_worse
 from respread.planning.solve import Solution
 from respread.planning.steering import Course, choose_steering
@@ -23,7 +24,7 @@ from respread.planning.strategy import Obstacle, choose_strategy
 
 _MAX_ALTERNATIVES = 6
 # These end by themselves, and soon.
-_BRIEF = (Reason.STABILIZING, Reason.WORKLOAD_BUSY)
+_BRIEF = (Reason.STABILIZING, Reason.WORKLOAD_BUSY, Reason.PREWARMING)
 
 
 class Tactic(Struct, frozen=True, kw_only=True):
@@ -94,11 +95,12 @@ def _tactic(situation: Situation, solution: Solution, move: PlannedMove) -> Tact
     else:
         budget = refuses_eviction(snapshot, pod, budgets)
     young = too_young(snapshot.nodes[move.target], situation.settings, situation.now)
+    rival = contested(situation, move)
     return Tactic(
         move=replace(move, strategy=strategy),
         course=course,
         obstacle=obstacle,
-        holds=tuple(filter(None, (refused, course.held, budget, young))),
+        holds=tuple(filter(None, (refused, course.held, budget, young, rival))),
     )
 
 
