@@ -106,6 +106,7 @@ def test_a_drain_takes_the_released_pod(cluster, operator):
     mid_surge(cluster, maxPerHour=1)
     # With no --force, a drain refuses a pod that has no controller.
     cluster.kubectl("drain", "a1", "--pod-selector=respread.io/released", "--timeout=30s")
+    cluster.nodes.cordon("a1", cordoned=False)
     cluster.release_readiness()
     settle(cluster, {"a": 3, "b": 1}, reason="RateLimited")
     assert evictions(operator) == []

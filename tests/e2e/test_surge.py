@@ -6,7 +6,7 @@ import re
 import pytest
 
 from respread.sandbox.builders import budget, deployment, policy, rolling
-from respread.sandbox.objects import HOST, ZONE, condition, is_ready, node_of
+from respread.sandbox.objects import HOST, ZONE, condition, node_of
 from respread.sandbox.waiting import wait_for
 from tests.e2e.kit.holding import holds
 from tests.e2e.kit.outcomes import evictions, settle, steering_of_moves
@@ -81,9 +81,9 @@ def test_min_ready_defaults_to_the_workloads(cluster, operator):
 def test_undoing_two_surges_with_one_ready_newcomer_keeps_every_original(cluster, operator):
     seen, originals = mid_surge(cluster, moves=2, minReady="1h")
     first, _ = newcomers(cluster, originals)
-    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
-    cluster.patch("pods", first, {"status": ready}, subresource="status")
-    wait_for(lambda: is_ready(cluster.get("pods", first)), "one newcomer to be Ready")
+    cluster.set_pod_ready(first, False)
+    cluster.release_readiness()
+    wait_for(lambda: seen.read().ready == 5, "the other newcomer to be Ready")
     cluster.delete("spreadpolicies", "web")
     cluster.wait_no_leftovers()
     assert (names(cluster.pods()), seen.dip) == (originals, 0)
@@ -189,11 +189,11 @@ def test_a_replacement_that_lands_elsewhere_is_undone(cluster, operator):
     cluster.apply(policy())
     wait_for(lambda: tripwire.tripped, "the nomination")
     (gated,) = newcomers(cluster, originals)
-    assert (gated["status"]["nominatedNodeName"], node_of(gated)) == ("b1", None)
-    cluster.nodes.taint("b1", {"key": "node.kubernetes.io/memory-pressure", "effect": "NoSchedule"})
-    cluster.nodes.taint("b1", {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"})
+    assert (gated["status"]["nominatedNodeName"], node_of(gated)) == ("b1", "")
+    cluster.nodes.taint("b1", {"key": "dedicated", "effect": "NoSchedule"})
     tripwire.lift()
-    wait_for(lambda: cluster.events("MoveUndone"), "the undo")
+    (undone,) = wait_for(lambda: cluster.events("MoveUndone"), "the undo")
+    assert "landed on a1, not on b1" in undone["message"]
     cluster.wait_no_leftovers()
     assert (names(cluster.pods()), evictions(operator)) == (originals, [])
 

@@ -11,6 +11,7 @@ from respread.kube.api import JSON_PATCH, ApiError
 from respread.model.plan import PolicyPlan
 from respread.model.reasons import Reason
 from respread.model.status import Status
+from respread.planning.summary import about
 
 # States that come and go in the ordinary course of things.
 _UNREMARKABLE = {
@@ -55,7 +56,7 @@ class Reporter:
     def _announce(self, plan: PolicyPlan, previous: Status | None, status: Status) -> None:
         before = {group.name: group.reason for group in (previous.groups if previous else ())}
         news = [
-            (Reason(group.reason), f"{group.name}: {group.message}")
+            (Reason(group.reason), about(group.name, group.message))
             for group in status.groups
             if before.get(group.name) != group.reason
         ]

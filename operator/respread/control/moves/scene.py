@@ -4,6 +4,7 @@ from respread.model.objects import Pod
 from respread.model.policy import Policy, Strategy
 from respread.model.records import Move
 from respread.model.snapshot import Snapshot
+from respread.planning.topology import unavailable
 
 
 class Scene:
@@ -74,9 +75,8 @@ class Scene:
         pod = self.replacement
         name = pod.node if pod and pod.node else self.move.target
         node = self._snapshot.nodes.get(name)
-        if node is None or node.terminating or node.unschedulable or not node.ready:
-            return f"node {name} became unavailable"
-        return None
+        state = "gone" if node is None else unavailable(node)
+        return state and f"node {name} is {state}"
 
     def interruption(self) -> str | None:
         """What has changed, so that the plan behind this move no longer stands."""

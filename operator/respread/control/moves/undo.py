@@ -26,7 +26,7 @@ async def undo(context: Context, scene: Scene) -> None:
             await _give_back(context, scene, old, replica_set)
         await picture.until(lambda: scene.old_is_leaving or not scene.begun, TRIM)
     for pod in list(context.snapshot.pods_of.on((scene.namespace, str(move.owner))).values()):
-        if pod.live and pod.cost_is_ours and pod.deletion_cost == LOWEST_COST:
+        if pod.cost_is_ours and pod.deletion_cost == LOWEST_COST:
             if pod.uid == move.replacement_uid:
                 await pods.clear_cost(api, pod, move.replacement_cost)
             elif not scene.siblings:
