@@ -4,19 +4,22 @@ A connection can die without a sign, and its watch then looks healthy for half a
 """
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Iterable
 
 from respread.control.inbox import policy_path
 from respread.control.picture import Picture
 from respread.kube import decode
 from respread.kube.api import Api
-from respread.kube.decode import KINDS
+from respread.kube.decode import KINDS, DecodeError
 from respread.kube.watch import pages
 from respread.model.objects import Owner, Pod
 from respread.model.selector import Selector
 
 # How long a watch may trail the server before its connection is suspected.
 LAG = 1.0
+# Proxies in front of an API server refuse long URLs.
+MAX_SELECTOR = 2000
 
 Check = Callable[[], bool]
 
@@ -56,6 +59,9 @@ class Confirmation:
         self._pods(None, query, lambda: self._snapshot.pods_on.on(node).values())
 
     def pods(self, namespace: str, selector: Selector) -> None:
+        while len(str(selector)) > MAX_SELECTOR:  # A wider one only checks more pods.
+            shortest = sorted(selector.requirements, key=lambda each: len(str(each)))
+            selector = Selector(tuple(shortest[: len(shortest) // 2]))
         query = {"labelSelector": str(selector)}
         self._pods(namespace, query, lambda: self._snapshot.select(namespace, selector))
 
@@ -84,7 +90,12 @@ class Confirmation:
             kind = KINDS["Pod"]
             # From the server's own cache: a filtered list from etcd would scan every pod.
             listed = pages(self._api, kind.path(namespace), query | {"resourceVersion": "0"})
-            found = [kind.decode(raw).item async for items, _ in listed for raw in items]
+            found = []
+            async for items, _ in listed:
+                for raw in items:
+                    # The picture lacks it too, and it may be any tenant's.
+                    with contextlib.suppress(DecodeError):
+                        found.append(kind.decode(raw).item)
             live = _essence(pod for pod in found if isinstance(pod, Pod))
             return lambda: _essence(held()) == live
 

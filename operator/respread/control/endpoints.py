@@ -1,9 +1,12 @@
 """`/healthz`, `/readyz` and `/metrics`."""
 
 import contextlib
+import logging
+import os
 from collections.abc import AsyncIterator
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from respread.control.replica import Replica
@@ -13,17 +16,26 @@ class ListenError(Exception):
     pass
 
 
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A client that sends garbage or goes away must not be able to fill the log."""
+    theirs = (HttpProcessingError, web.RequestPayloadError, ConnectionError)
+    return not (record.exc_info and isinstance(record.exc_info[1], theirs))
+
+
 @contextlib.asynccontextmanager
 async def serving(
     app: web.Application, address: tuple[str, int], **site: object
 ) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, auto_decompress=False)
     await runner.setup()
     try:
         try:
             await web.TCPSite(runner, *address, **site).start()  # type: ignore[arg-type]
         except OSError as error:
-            raise ListenError(f"cannot listen on {address[0]}:{address[1]}: {error}") from error
+            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else str(error)
+            where = f"{address[0]}:{address[1]}"
+            raise ListenError(f"cannot listen on {where}: {cause.lower()}") from error
         yield
     finally:
         await runner.cleanup()

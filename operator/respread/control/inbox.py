@@ -22,6 +22,7 @@ log = structlog.get_logger()
 
 Key = tuple[str, str]
 PATIENCE = 1.0  # with kopf, before fetching a policy directly
+NO_CRD = f"the CRD {marks.PLURAL}.{marks.GROUP} is not installed; apply respread's manifests"
 
 
 def policy_path(key: Key) -> str:
@@ -56,7 +57,9 @@ class Inbox:
         self._behind = asyncio.Event()
         self.touched: set[Key] = set()  # whose stored status has changed
         path = f"/apis/{marks.API_VERSION}/{marks.PLURAL}"
-        picture.watches.append(Watch(api, marks.KIND, path, self, picture.stir, metadata_only=True))
+        picture.watches.append(
+            Watch(api, marks.KIND, path, self, picture.stir, metadata_only=True, if_missing=NO_CRD)
+        )
 
     def settled(self, namespace: str | None = None) -> bool:
         """Every policy there is in the snapshot, so overlaps can be judged."""
@@ -129,6 +132,8 @@ class Inbox:
         entry, body = self._roll.get(key), self._bodies.get(key)
         held = self._picture.snapshot.policies.find(*key)
         self._lagging.discard(key)
+        if entry is None:
+            self.touched.discard(key)
         if held and (entry is None or entry.uid != held.uid):
             self._picture.remove(held)
         if entry and body and body.policy.uid == entry.uid:

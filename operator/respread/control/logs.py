@@ -6,14 +6,17 @@ import sys
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
+MAX_TEXT = 2000
+
 
 def configure(level: str = "info", *, as_json: bool, colors: bool = False) -> None:
     shared: list[Processor] = [
         structlog.stdlib.add_log_level,
+        _shorten,
         structlog.processors.TimeStamper(fmt="iso" if as_json else "%H:%M:%S"),
     ]
     render: list[Processor] = (
-        [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+        [structlog.processors.JSONRenderer()]
         if as_json
         else [
             _escape,
@@ -35,7 +38,11 @@ def configure(level: str = "info", *, as_json: bool, colors: bool = False) -> No
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=[*shared, structlog.stdlib.add_logger_name],
-            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *render],
+            processors=[
+                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+                structlog.processors.format_exc_info,
+                *render,
+            ],
         )
     )
     threshold = logging.getLevelNamesMapping()[level.upper()]
@@ -45,9 +52,23 @@ def configure(level: str = "info", *, as_json: bool, colors: bool = False) -> No
     logging.captureWarnings(capture=True)
 
 
+def _shorten(_logger: WrappedLogger, _method: str, entry: EventDict) -> EventDict:
+    """Some names in a cluster may be of any length."""
+    for key, value in entry.items():
+        if isinstance(value, str) and len(value) > MAX_TEXT:
+            entry[key] = f"{value[: MAX_TEXT // 2]}...{value[-MAX_TEXT // 2 :]}"
+    return entry
+
+
 def _escape(_logger: WrappedLogger, _method: str, entry: EventDict) -> EventDict:
     """Text from the cluster must not start a new line or drive the terminal."""
     for key, value in entry.items():
-        if isinstance(value, str):
-            entry[key] = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in value)
+        if key == "exception":
+            entry[key] = "\n".join(f"    {printable(line)}" for line in value.split("\n"))
+        elif isinstance(value, str):
+            entry[key] = printable(value)
     return entry
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

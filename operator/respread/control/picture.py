@@ -80,6 +80,15 @@ def _wake(waiter: asyncio.Future[None]) -> None:
         waiter.set_result(None)
 
 
+class _Name(msgspec.Struct):
+    namespace: str = ""
+    name: str = ""
+
+
+class _Named(msgspec.Struct):
+    metadata: _Name
+
+
 class _Feed:
     """Carries one kind from its watch into the snapshot."""
 
@@ -111,7 +120,11 @@ class _Feed:
             return self._kind.decode(raw).item
         except DecodeError as error:
             log.error("cannot read an object", kind=self._kind.name, cause=str(error))
-            return None
+        # What we hold of it is out of date, and its deletion may be as unreadable.
+        named = msgspec.json.decode(raw, type=_Named).metadata
+        for item in [item for item in self._held() if _key(item) == (named.namespace, named.name)]:
+            self._picture.remove(item)
+        return None
 
     def _held(self) -> Iterable[Item]:
         snapshot, kind = self._picture.snapshot, self._kind.name

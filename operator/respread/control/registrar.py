@@ -95,7 +95,7 @@ class Registrar:
         async with self._lock:
             leading = self._leading()
             found = await certificate.obtain(
-                self._api, self._namespace, self._host, may_issue=leading
+                self._api, self._namespace, self._host, self.certificate, may_issue=leading
             )
             self.certificate = found or self.certificate
             if leading and found:

@@ -17,6 +17,7 @@ from respread.control.picture import Picture
 from respread.control.registrar import Registrar
 from respread.control.term import Term
 from respread.control.workers import retry_pause
+from respread.kube import webhook
 from respread.kube.api import Api, ApiError
 from respread.kube.lease import Lease
 from respread.kube.records import RecordStore
@@ -64,6 +65,7 @@ class Replica:
                 api, self.picture, options.namespace, options.webhook_url, self._leads
             )
         api.may_write = lambda: self._lease.held
+        api.on_silence = self.picture.reconnect
         self.metrics.watches = self.picture.watches
         self.metrics.plans = lambda: self._term.plans() if self._term else ()
         self.metrics.leader.set_function(self._leads)
@@ -131,6 +133,13 @@ class Replica:
         (log.warning if event.warning else log.info)(event.message, **about)
         self.publish(event)
 
+    async def _withdraw_webhook(self) -> None:
+        """An entry from an earlier run would only delay new pods."""
+        try:
+            await webhook.unregister(self.api)
+        except ApiError as error:
+            log.warning("cannot remove the webhook's registration", cause=str(error))
+
     async def _lead(self) -> None:
         journal, settings = Journal(self._store, self.picture), self.options.settings
         failures = 0
@@ -138,6 +147,8 @@ class Replica:
             while True:
                 try:
                     await journal.load()
+                    if self.registrar is None:
+                        await self._withdraw_webhook()
                     break
                 except ApiError as error:
                     await asyncio.sleep(

@@ -1,55 +1,108 @@
-"""Runs a replica under kopf, from start to a clean stop."""
+"""Runs a replica and kopf side by side, from start to a clean stop."""
 
 import asyncio
 import contextlib
+import logging
 import signal
-from typing import Any
+from collections.abc import Callable
 
+import aiohttp
 import kopf
 import structlog
 
 from respread.control.endpoints import endpoints, serving
 from respread.control.replica import Replica
+from respread.handlers.poster import Poster
 from respread.handlers.registry import registry_for, settings_for
+from respread.handlers.webhook_server import WebhookServer
+from respread.kube.api import Api, ApiError
+from respread.model import marks
 
 log = structlog.get_logger()
 
+RESTART_PAUSE = 1.0
+
 
 async def serve(replica: Replica) -> None:
-    registry = registry_for(replica)
-    signalled, stopped = asyncio.Event(), asyncio.Event()
-    running: list[asyncio.Task[None]] = []
+    signalled = asyncio.Event()
 
-    async def run() -> None:
-        """Winds down before kopf stops, since moves need its webhook and its Events."""
-        work = asyncio.create_task(replica.run())
-        work.add_done_callback(lambda _: signalled.set())
-        try:
-            await signalled.wait()
-            if not work.done():
-                log.info("stopping")
-                await replica.wind_down()
-                work.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await work
-        finally:
-            await replica.resign()
-            stopped.set()
-
-    @kopf.on.startup(registry=registry)
-    async def start(**_: Any) -> None:
-        running.append(asyncio.create_task(run()))
-
-    @kopf.on.cleanup(registry=registry)
-    async def stop(**_: Any) -> None:
-        signalled.set()  # where kopf has ended by itself
-        await stopped.wait()
-
-    async with serving(endpoints(replica), replica.options.listen):
-        tasks = await kopf.spawn_tasks(
-            registry=registry, settings=settings_for(replica), clusterwide=True, stop_flag=stopped
-        )
-        for number in (signal.SIGTERM, signal.SIGINT):  # in place of kopf's
+    def catch_signals() -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signalled.set)
-        await kopf.run_tasks(tasks, ignored=asyncio.all_tasks())
-        await asyncio.gather(*running)
+
+    catch_signals()
+    for name in ("running", "orchestration"):
+        # We say ourselves why kopf has ended.
+        logging.getLogger(f"kopf._core.reactor.{name}").addFilter(_has_no_traceback)
+    poster = Poster()
+    replica.publish = poster.post
+    async with contextlib.AsyncExitStack() as stack:  # It unwinds last to first.
+        await stack.enter_async_context(serving(endpoints(replica), replica.options.listen))
+        webhook = replica.registrar and WebhookServer(replica, replica.registrar)
+        if webhook:
+            await stack.enter_async_context(webhook.listening())
+        stack.push_async_callback(replica.resign)
+        for work in (_keep_kopf(replica, poster, webhook, catch_signals), replica.run()):
+            task = asyncio.create_task(work)
+            task.add_done_callback(lambda _: signalled.set())
+            stack.push_async_callback(_end, task)
+        await signalled.wait()
+        log.info("stopping")
+        await replica.wind_down()
+        await poster.drain()
+
+
+async def _end(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+
+
+async def _keep_kopf(
+    replica: Replica,
+    poster: Poster,
+    webhook: WebhookServer | None,
+    catch_signals: Callable[[], None],
+) -> None:
+    """kopf ends on a 404, and on most errors inside a watch. Moves and the Lease must go on."""
+    while True:
+        if await _policies_are_served(replica.api):
+            tasks = await kopf.spawn_tasks(
+                registry=registry_for(replica, poster),
+                settings=settings_for(replica, webhook),
+                clusterwide=True,
+            )
+            catch_signals()  # in place of kopf's
+            try:
+                await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                poster.detach()
+                for task in tasks:
+                    task.cancel()
+                results = await asyncio.gather(*tasks, return_exceptions=True)
+            error = next((each for each in results if isinstance(each, Exception)), None)
+            expected = isinstance(error, aiohttp.ClientError | OSError) or _is_kopfs(error)
+            log.warning(
+                "kopf has ended; starting it again",
+                cause=repr(error),
+                exc_info=None if expected else error,
+            )
+        await asyncio.sleep(RESTART_PAUSE)
+
+
+async def _policies_are_served(api: Api) -> bool:
+    """kopf looks once, as it starts, and for ever ignores a kind that it did not find then."""
+    with contextlib.suppress(ApiError):  # The watches report it.
+        groups = (await api.find("/apis") or {}).get("groups", ())
+        if any(group["name"] == marks.GROUP for group in groups):
+            found = (await api.find(f"/apis/{marks.API_VERSION}") or {}).get("resources") or ()
+            return any(resource["name"] == marks.PLURAL for resource in found)
+    return False
+
+
+def _is_kopfs(error: Exception | None) -> bool:
+    return type(error).__module__.startswith("kopf.")
+
+
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    return not record.exc_info

@@ -1,16 +1,18 @@
 """The HTTPS server in front of kopf's admission handling.
 
-kopf's own cannot take a renewed certificate, and does not bound what it is sent.
+kopf's own cannot take a renewed certificate, does not bound what it is sent, and ends with kopf.
 """
 
 import asyncio
 import ssl
 import tempfile
 from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 import kopf
 import msgspec
+import structlog
 from aiohttp import web
 
 from respread.control.endpoints import serving
@@ -19,8 +21,11 @@ from respread.control.replica import Replica
 from respread.kube import webhook
 from respread.kube.certificate import Certificate
 
+log = structlog.get_logger()
+
 # A larger request is refused, and the API server then lets the pod through unchanged.
 MAX_BYTES = 512 * 1024
+BODY_TIMEOUT = 5.0
 PODS = {"group": "", "version": "v1", "resource": "pods"}
 
 
@@ -44,24 +49,34 @@ class WebhookServer:
         self._replica = replica
         self._registrar = registrar
         self._loaded: tuple[Certificate, ssl.SSLContext] | None = None
+        self._handle: kopf.WebhookFn | None = None
 
-    async def __call__(self, fn: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
-        async def review(request: web.Request) -> web.Response:
-            with self._replica.metrics.webhook_seconds.time():
-                try:
-                    asked = msgspec.json.decode(await request.read(), type=_Review).request
-                    return web.json_response(await _answer(asked, fn))
-                except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-                    raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}") from error
-
+    def listening(self) -> AbstractAsyncContextManager[None]:
         app = web.Application(client_max_size=MAX_BYTES)
-        app.add_routes([web.post(webhook.PATH, review)])
+        app.add_routes([web.post(webhook.PATH, self._review)])
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.sni_callback = self._present_certificate
-        async with serving(app, self._replica.options.webhook_listen, ssl_context=tls):
-            self._replica.webhook_serving = True
-            yield {}
-            await asyncio.Event().wait()
+        return serving(app, self._replica.options.webhook_listen, ssl_context=tls)
+
+    async def __call__(self, fn: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
+        """What kopf calls to start a server. `fn` goes on working after kopf has ended."""
+        self._handle = fn
+        self._replica.webhook_serving = True
+        yield {}
+        await asyncio.Event().wait()
+
+    async def _review(self, request: web.Request) -> web.Response:
+        if self._handle is None:
+            raise web.HTTPServiceUnavailable(text="still starting")
+        with self._replica.metrics.webhook_seconds.time():
+            try:
+                async with asyncio.timeout(BODY_TIMEOUT):
+                    asked = msgspec.json.decode(await request.read(), type=_Review).request
+            except TimeoutError as error:
+                raise web.HTTPRequestTimeout from error
+            except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+                raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}") from error
+            return web.json_response(await _answer(asked, self._handle))
 
     def _present_certificate(self, connection: Any, _name: str | None, _context: Any) -> None:
         """Runs at each handshake, so a renewal needs no restart."""
@@ -89,5 +104,12 @@ async def _answer(asked: _Request, fn: kopf.WebhookFn) -> object:
         pod["metadata"]["namespace"] = asked.namespace
         request = {"uid": asked.uid, "operation": "CREATE", "resource": PODS, "userInfo": {}}
         review: Any = envelope | {"request": request | {"object": pod}}
-        return await fn(review)
+        try:
+            answer = await fn(review)
+            if answer["response"]["allowed"]:
+                return answer
+            cause = str(answer["response"].get("status"))
+        except Exception as error:  # No fault of ours or of kopf's may refuse a user's pod.
+            cause = repr(error)
+        log.warning("passed a pod unchanged", namespace=asked.namespace, cause=cause)
     return envelope | {"response": response}

@@ -1,5 +1,6 @@
 """Requests to the API server. Nothing here retries, so callers see every answer."""
 
+import asyncio
 import contextlib
 import urllib.request
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -8,10 +9,10 @@ from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
-from kubernetes.aio.client.rest import RESTClientObject
 
 from respread import __version__
 from respread.kube.credentials import Credentials, CredentialsError
+from respread.kube.transport import Transport
 
 Json = dict[str, Any]
 
@@ -20,8 +21,12 @@ STRATEGIC = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 
 READ_TIMEOUT = 30.0
+# For the head of an answer that takes the server no work: one object, or the start of a watch.
+PROMPT = 8.0
 # A write that passes the fence at its last moment must end before the Lease can change hands.
 WRITE_TIMEOUT = 4.5
+
+_LEASES = "/apis/coordination.k8s.io/"
 
 
 class ApiError(Exception):
@@ -67,19 +72,11 @@ def tolerating(*statuses: int) -> Iterator[None]:
             raise
 
 
-class _Transport(RESTClientObject):  # type: ignore[misc]
-    def session(self) -> aiohttp.ClientSession:
-        session: aiohttp.ClientSession = self._create_pool_manager()
-        return session
-
-
 class Api:
     def __init__(self, credentials: Credentials, user_agent: str) -> None:
         """The credentials must have been loaded."""
         self._credentials = credentials
         configuration = credentials.configuration
-        # Watches hold their connections, so a cap could leave none for the Lease.
-        configuration.connection_pool_maxsize = 0
         configuration.client_session_kwargs = {
             "middlewares": (self._sign,),
             "headers": {"User-Agent": user_agent, "Accept-Encoding": "identity"},
@@ -88,10 +85,12 @@ class Api:
             "trust_env": "https" in urllib.request.getproxies(),
             "read_bufsize": 2**17,
         }
-        self._transport = _Transport(configuration)
+        self._transport = Transport(configuration, give_up_after=WRITE_TIMEOUT)
         self.server: str = configuration.host
         # Asked before every write but those to a Lease, kopf's included.
         self.may_write: Callable[[], bool] = lambda: True
+        # Called when a request goes unanswered: other connections may be dead too.
+        self.on_silence: Callable[[], None] = lambda: None
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -99,7 +98,7 @@ class Api:
         cls, kubeconfig: str | None, context: str | None, identity: str
     ) -> AsyncIterator["Api"]:
         credentials = Credentials(kubeconfig, context)
-        await credentials.refresh()
+        await credentials.load()
         try:
             api = cls(credentials, f"respread/{__version__} ({identity})")
         except OSError as error:
@@ -108,6 +107,7 @@ class Api:
             yield api
         finally:
             await api._transport.close()
+            await credentials.close()
 
     def session(self) -> aiohttp.ClientSession:
         """A new session with the same credentials and the same fence."""
@@ -116,8 +116,9 @@ class Api:
     async def _sign(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        await self._refresh()
-        writes = request.method != "GET" and "/coordination.k8s.io/" not in request.url.path
+        self._credentials.refresh()
+        self._transport.present(self._credentials.configuration)
+        writes = request.method != "GET" and _LEASES not in request.url.raw_path
         if writes and not self.may_write():
             raise FencedError
         if authorization := self._credentials.authorization:
@@ -125,14 +126,8 @@ class Api:
         request.server_hostname = self._credentials.configuration.tls_server_name
         response = await send(request)
         if response.status == 401:
-            await self._refresh(rejected=True)
+            self._credentials.refresh(rejected=True)
         return response
-
-    async def _refresh(self, *, rejected: bool = False) -> None:
-        if await self._credentials.refresh(rejected=rejected):
-            fresh = self._credentials.configuration
-            if fresh.cert_file:
-                self._transport.ssl_context.load_cert_chain(fresh.cert_file, fresh.key_file)
 
     @contextlib.asynccontextmanager
     async def open(
@@ -144,20 +139,25 @@ class Api:
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        head_timeout: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         url = self.server + path + (f"?{urlencode(query)}" if query else "")
         total = timeout or (READ_TIMEOUT if method == "GET" else WRITE_TIMEOUT)
         limits = aiohttp.ClientTimeout(total=total, connect=5, ceil_threshold=total + 1)
+        pool = self._transport.pool()
         try:
-            answer = await self._transport.request(
-                method, url, dict(headers or {}), body, _request_timeout=limits
-            )
+            async with asyncio.timeout(head_timeout):
+                answer = await self._transport.request(
+                    method, url, dict(headers or {}), body, _request_timeout=limits
+                )
             async with answer.response as response:
                 if response.status >= 300:
                     wait = response.headers.get("Retry-After", "")
                     raise ApiError.of(response.status, await response.read(), wait)
                 yield response
         except TimeoutError as error:
+            if self._transport.retire(pool):
+                self.on_silence()
             raise ApiError(0, f"{self.server} did not answer in time") from error
         except FencedError as error:
             raise ApiError(0, str(error)) from error
@@ -172,9 +172,9 @@ class Api:
         answer: Json = msgspec.json.decode(await self.raw(method, path, body, **options))
         return answer
 
-    async def find(self, path: str, **options: Any) -> Json | None:
+    async def find(self, path: str, timeout: float = PROMPT) -> Json | None:
         with tolerating(404):
-            return await self.send("GET", path, **options)
+            return await self.send("GET", path, timeout=timeout)
         return None
 
     async def patch(self, path: str, body: object, kind: str = MERGE) -> Json:

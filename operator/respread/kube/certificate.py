@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -23,7 +24,8 @@ class Certificate(NamedTuple):
     # With the one before it, which another replica may serve for a minute longer.
     bundle: bytes
 
-    def serves(self, host: str, at: datetime) -> bool:
+    def serves(self, host: str, now: datetime) -> bool:
+        """And is not yet due for renewal."""
         parsed = x509.load_pem_x509_certificate(self.cert)
         names = [
             name
@@ -31,7 +33,8 @@ class Certificate(NamedTuple):
             if isinstance(extension.value, x509.SubjectAlternativeName)
             for name in extension.value
         ]
-        return _general_name(host) in names and at < parsed.not_valid_after_utc
+        valid = parsed.not_valid_before_utc <= now < parsed.not_valid_after_utc - RENEW_BEFORE
+        return valid and _general_name(host) in names
 
 
 def issue(host: str, now: datetime, previous: Certificate | None = None) -> Certificate:
@@ -53,15 +56,17 @@ def issue(host: str, now: datetime, previous: Certificate | None = None) -> Cert
     return Certificate(cert, private, cert + (previous.cert if previous else b""))
 
 
-async def obtain(api: Api, namespace: str, host: str, *, may_issue: bool) -> Certificate | None:
+async def obtain(
+    api: Api, namespace: str, host: str, in_use: Certificate | None, *, may_issue: bool
+) -> Certificate | None:
     """The stored certificate, made or renewed first if that is due and allowed."""
     collection = f"/api/v1/namespaces/{namespace}/secrets"
     secret = await api.find(f"{collection}/{SECRET}")
     stored = _read(secret) if secret else None
     now = datetime.now(UTC)
-    if not may_issue or (stored and stored.serves(host, now + RENEW_BEFORE)):
+    if not may_issue or (stored and stored.serves(host, now)):
         return stored
-    fresh = issue(host, now, stored)
+    fresh = issue(host, now, in_use or stored)
     data = {
         key: base64.b64encode(value).decode()
         for key, value in zip(("tls.crt", "tls.key", "ca.crt"), fresh, strict=True)
@@ -80,7 +85,7 @@ def _read(secret: Json) -> Certificate | None:
         stored = Certificate(*parts)
         private = serialization.load_pem_private_key(stored.key, None)
         paired = x509.load_pem_x509_certificate(stored.cert).public_key() == private.public_key()
-    except (KeyError, ValueError, TypeError):
+    except (KeyError, ValueError, TypeError, UnsupportedAlgorithm):
         return None
     return stored if paired and stored.cert in stored.bundle else None
 

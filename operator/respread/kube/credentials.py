@@ -1,17 +1,24 @@
 """Credentials, through the official client, read again before they go stale."""
 
 import asyncio
+import contextlib
+import logging
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import structlog
 from kubernetes.aio import config
 from kubernetes.aio.client import Configuration
+
+log = structlog.get_logger()
 
 # The official client reads a token file or runs an exec plugin once, so we ask it again.
 MAX_AGE = 60.0
 MIN_AGE = 1.0
+RELOAD_TIMEOUT = 60.0
 
 
 class CredentialsError(Exception):
@@ -28,7 +35,7 @@ class Credentials:
         self._kubeconfig = kubeconfig
         self._context = context
         self._loaded = float("-inf")
-        self._lock = asyncio.Lock()
+        self._reloading: asyncio.Task[None] | None = None
         self.configuration: Any = None
 
     @property
@@ -36,24 +43,37 @@ class Credentials:
         token: str | None = self.configuration.api_key.get("BearerToken")
         return token and token.strip()
 
-    async def refresh(self, *, rejected: bool = False) -> bool:
-        """Loads them again if they are old or were just rejected. Says whether it did."""
-        max_age = MIN_AGE if rejected else MAX_AGE
-        if time.monotonic() - self._loaded < max_age:
-            return False
-        async with self._lock:
-            if time.monotonic() - self._loaded < max_age:
-                return rejected
-            try:
-                self.configuration = await self._load()
-            except CredentialsError:
-                # What we hold may still work, and a file may be in the middle of a rewrite.
-                if self.configuration is None:
-                    raise
-            self._loaded = time.monotonic()
-            return True
+    async def load(self) -> None:
+        self.configuration = await self._read()
+        self._loaded = time.monotonic()
 
-    async def _load(self) -> Any:
+    def refresh(self, *, rejected: bool = False) -> None:
+        """Loads them again if they are old or were just rejected.
+
+        No request waits for it: a plugin can take longer than a renewal of the Lease may.
+        """
+        due = time.monotonic() - self._loaded > (MIN_AGE if rejected else MAX_AGE)
+        if due and (self._reloading is None or self._reloading.done()):
+            self._reloading = asyncio.create_task(self._reload())
+
+    async def close(self) -> None:
+        if self._reloading:
+            self._reloading.cancel()
+            await asyncio.wait([self._reloading])
+
+    async def _reload(self) -> None:
+        try:
+            async with asyncio.timeout(RELOAD_TIMEOUT):
+                fresh = await self._read()
+            # A token file may be empty in the middle of a rewrite.
+            if fresh.api_key.get("BearerToken") or not self.authorization:
+                self.configuration = fresh
+        except (CredentialsError, TimeoutError) as error:
+            cause = str(error) or "no answer in time"
+            log.warning("cannot read the credentials again; keeping the old ones", cause=cause)
+        self._loaded = time.monotonic()
+
+    async def _read(self) -> Any:
         configuration = Configuration()
         if in_cluster(self._kubeconfig):
             source = "the pod's service account"
@@ -65,13 +85,33 @@ class Credentials:
             if in_cluster(self._kubeconfig):
                 config.load_incluster_config(configuration, try_refresh_token=False)
             else:
-                await config.load_kube_config(
-                    source, self._context, configuration, persist_config=False
-                )
+                with _logged_errors_raised():
+                    await config.load_kube_config(
+                        source, self._context, configuration, persist_config=False
+                    )
         except Exception as error:  # the loader lets YAML, OS and type errors through as they are
             cause = " ".join(str(error).split())
             raise CredentialsError(f"cannot use {source}: {cause}") from error
         return configuration
+
+
+@contextlib.contextmanager
+def _logged_errors_raised() -> Iterator[None]:
+    """The loader only logs a plugin's failure, and then goes on with no credentials."""
+    errors: list[str] = []
+
+    def divert(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR:
+            errors.append(record.getMessage())
+        return record.levelno < logging.ERROR
+
+    config.kube_config.logger.addFilter(divert)
+    try:
+        yield
+    finally:
+        config.kube_config.logger.removeFilter(divert)
+    if errors:
+        raise CredentialsError(f"its credential plugin failed: {errors[0]}")
 
 
 def _exists(path: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Protocol
 import msgspec
 import structlog
 
-from respread.kube.api import Api, ApiError
+from respread.kube.api import PROMPT, Api, ApiError
 
 log = structlog.get_logger()
 
@@ -81,6 +81,7 @@ class Watch:
         on_freshness: Callable[[], None],
         *,
         metadata_only: bool = False,
+        if_missing: str = "",
     ) -> None:
         self.kind = kind
         self.fresh = False
@@ -91,6 +92,7 @@ class Watch:
         self._sink = sink
         self._on_freshness = on_freshness
         self._accept = METADATA_ONLY if metadata_only else "application/json"
+        self._if_missing = if_missing
         self._version = ""
         self._attempt: asyncio.Task[None] | None = None
         self._turn = 0.0
@@ -112,8 +114,11 @@ class Watch:
                 error, self._version = ApiError(0, repr(error)), ""
             elif error.status == 410 or "ResourceVersionTooLarge" in error.causes:
                 self._version = ""
-            elif failures == 1:
-                log.warning("a watch was cut", kind=self.kind, cause=str(error))
+            else:
+                if error.status == 404:
+                    error, self._version = ApiError(404, self._if_missing or str(error)), ""
+                if self.error is None or str(self.error) != str(error):
+                    log.warning("cannot watch", kind=self.kind, cause=str(error))
             self.error = error
             self._mark(fresh=False)
             pause = min(0.05 * 2 ** min(failures, 10), 3.0) * random.uniform(0.5, 1)
@@ -122,6 +127,7 @@ class Watch:
     def reconnect(self) -> None:
         """For when there is cause to think that the connection has died unnoticed."""
         if self._attempt and self.fresh:
+            self.error = ApiError(0, "its connection is in doubt, and is being made again")
             self._mark(fresh=False)
             self._attempt.cancel()
 
@@ -161,7 +167,12 @@ class Watch:
         # A server that no longer has our version says so as its first event, after a 200.
         confirm = asyncio.get_running_loop().call_later
         async with self._api.open(
-            "GET", self._path, query=query, headers=headers, timeout=seconds + STALL_MARGIN
+            "GET",
+            self._path,
+            query=query,
+            headers=headers,
+            timeout=seconds + STALL_MARGIN,
+            head_timeout=PROMPT,
         ) as response:
             confirmation = confirm(0.1, lambda: self._mark(fresh=True))
             try:

@@ -34,11 +34,18 @@ class Proxy:
             for link in self._links:
                 link.flowing.clear()
 
+    def mute_watches(self):
+        """Stall the open connections on which the server speaks next without being asked."""
+        with self._lock:
+            for link in self._links:
+                link.muted = True
+
     def restore(self):
         """Work again. What stalled connections held back is delivered late."""
         with self._lock:
             self._refusing = self._stalling = False
             for link in self._links:
+                link.muted = False
                 link.flowing.set()
 
     def close(self):
@@ -75,6 +82,7 @@ class _Link:
     def __init__(self, client, server):
         self._ends = (client, server)
         self.flowing = threading.Event()
+        self.muted = False
         for end in self._ends:
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
@@ -93,6 +101,9 @@ class _Link:
     def _pump(self, source, sink):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
+                if self.muted and source is self._ends[1]:
+                    self.flowing.clear()
+                self.muted = False
                 self.flowing.wait()
                 sink.sendall(data)
         # A stalled link hides the other end's going, too.

@@ -1,0 +1,71 @@
+"""The official client's connections, made safe against a network that fails without a sign."""
+
+import asyncio
+import socket
+from typing import Any
+
+import aiohttp
+from kubernetes.aio.client.rest import RESTClientObject
+
+LONGEST_REQUEST = 60.0
+
+
+class Transport(RESTClientObject):  # type: ignore[misc]
+    pool_manager: aiohttp.ClientSession | None
+
+    def __init__(self, configuration: Any, give_up_after: float) -> None:
+        super().__init__(configuration)
+        self._give_up_after = give_up_after
+        self._presented = configuration
+        self._retired: dict[aiohttp.ClientSession, asyncio.Task[None]] = {}
+
+    def session(self) -> aiohttp.ClientSession:
+        session: aiohttp.ClientSession = self._create_pool_manager()
+        return session
+
+    def pool(self) -> aiohttp.ClientSession:
+        """The session that the next request will use."""
+        self.pool_manager = self.pool_manager or self.session()
+        return self.pool_manager
+
+    def retire(self, pool: aiohttp.ClientSession) -> bool:
+        """Sends no more through these connections. False if that was so already.
+
+        What killed one may have killed them all, and trying each in turn would outlast the Lease.
+        """
+        if pool is not self.pool_manager:
+            return False
+        self.pool_manager = None
+        self._retired[pool] = asyncio.create_task(self._close_when_idle(pool))
+        return True
+
+    def present(self, configuration: Any) -> None:
+        """New connections use this configuration's client certificate, if it has one."""
+        if configuration is not self._presented:
+            self._presented = configuration
+            if configuration.cert_file:
+                self.ssl_context.load_cert_chain(configuration.cert_file, configuration.key_file)
+
+    async def close(self) -> None:
+        while self._retired:
+            pool, closing = self._retired.popitem()
+            closing.cancel()
+            await pool.close()
+        await super().close()
+
+    async def _close_when_idle(self, pool: aiohttp.ClientSession) -> None:
+        await asyncio.sleep(LONGEST_REQUEST)
+        await pool.close()
+        del self._retired[pool]
+
+    def _create_connector(self) -> aiohttp.TCPConnector:
+        # Watches hold their connections, so a cap could leave none for the Lease.
+        return aiohttp.TCPConnector(limit=0, ssl=self.ssl_context, socket_factory=self._socket)
+
+    def _socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
+        made = socket.socket(*address[:3])
+        # Else the kernel goes on resending a write that we have given up, and it can land when a
+        # partition heals, under another leader.
+        if (option := getattr(socket, "TCP_USER_TIMEOUT", None)) is not None:
+            made.setsockopt(socket.IPPROTO_TCP, option, int(self._give_up_after * 1000))
+        return made
