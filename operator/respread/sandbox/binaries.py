@@ -15,7 +15,7 @@ PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler
 
 _PATCH_RELEASES = {"1.30": "1.30.3", "1.34": DEFAULT_VERSION}
 _ETCD = "etcd==3.4.16"
-_TOOLS = {"helm": "kubernetes-helm==4.2.0", "promtool": "prometheus==2.34.0"}
+_TOOLS = {"helm": "kubernetes-helm==4.2.0"}
 
 
 def binaries(version: str | None = None) -> Path:
@@ -31,7 +31,7 @@ def binaries(version: str | None = None) -> Path:
 
 
 def tool(name: str) -> Path:
-    """Return the path of `helm` or `promtool`."""
+    """Return the path of a program that only tests need, such as `helm`."""
     if name not in _TOOLS:
         raise SandboxError(f"no pinned tool {name!r}; there are {', '.join(_TOOLS)}")
     given = os.environ.get("RESPREAD_SANDBOX_BIN")

@@ -7,6 +7,6 @@ from respread.sandbox.errors import SandboxError
 
 if __name__ == "__main__":
     try:
-        print(binaries(), tool("helm"), tool("promtool"), sep="\n")
+        print(binaries(), tool("helm"), sep="\n")
     except SandboxError as error:
         sys.exit(f"Error: {error}")
