@@ -4,12 +4,15 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from respread.model import marks
 from respread.model.marks import HOSTNAME, REGION, ZONE
 from respread.model.reasons import Reason
 from respread.model.records import Hold, Step
 from respread.model.selector import NodeTerm, Requirement, Selector
 from respread.model.shape import HostPort
-from tests.planning.builders import NOW, hard, hosts, plan_for, reasons, shape, term, zones
+from respread.planning.fleet import Fleet
+from respread.planning.placeholders import Mould
+from tests.planning.builders import NOW, hard, hosts, owner, plan_for, reasons, shape, term, zones
 from tests.planning.warming import names, node_arrives, present, reconcile, wanted, warming
 
 
@@ -120,6 +123,55 @@ def test_placeholders_hold_a_node_that_is_too_young_for_moves():
     cluster = reconcile(warming(zones(3, 3)))
     before = names(cluster)
     assert names(node_arrives(cluster, "c1", room=10, ready_since=NOW)) == before
+
+
+def test_placeholders_wait_for_a_node_that_joins_not_ready():
+    cluster = reconcile(warming(zones(3, 3)))
+    before = names(cluster)
+    assert names(cluster.with_node("c1", "c").with_not_ready("c1")) == before
+    assert not wanted(reconcile(cluster, now=NOW + 600), now=NOW + 600)
+
+
+def test_a_move_does_not_race_a_placeholder_for_a_new_node():
+    cluster = reconcile(warming(zones(3, 3))).with_node("c1", "c").with_room("c1", 2)
+    plan = plan_for(cluster)
+    assert (len(plan.moves), plan.may_move, plan.reason) == (2, False, Reason.PREWARMING)
+    for pod in present(cluster):
+        cluster.put(replace(pod, node="c1"))
+    assert plan_for(cluster).may_move
+
+
+def test_none_is_made_while_a_replacement_heads_for_the_zone():
+    for step, expected in ((Step.PLACING, {}), (Step.WARMING, {"c": 1})):
+        cluster = node_arrives(reconcile(warming(zones(3, 3))), "c1", room=1)
+        [move] = plan_for(cluster).moves
+        cluster.starting(move, step=step, placeholder=move.placeholder)
+        assert wanted(cluster.remove(*present(cluster))) == expected
+
+
+def test_another_groups_landing_costs_a_placeholder_neither_its_life_nor_its_wait():
+    cluster = warming(zones(2, 1).with_workload("cart", {"a1": 2, "b1": 1}))
+    cluster.changing_policy(selector={}).with_rebalance(stabilization="1h")
+    policy = owner(marks.KIND, "web", marks.API_VERSION)
+    cluster.with_node("c1", "c").with_room("c1", 2)
+    for group in cluster.groups():
+        each = next(Mould(cluster.snapshot, group, group.template).fresh(ZONE, "c", ()))
+        cluster.with_pod(
+            each.name, "c1", labels=each.labels, shape=each.shape, owner=policy, created=NOW
+        )
+    fleet = Fleet(cluster.snapshot, cluster.settings)
+    cluster.listeners.append(fleet.note)
+
+    def plan(app, now=NOW + 3600):
+        while fleet.due(now):
+            fleet.step(now)
+        return fleet.group_plan(cluster.namespace, f"Deployment/{app}")
+
+    [move] = plan("cart", NOW).moves
+    cluster.starting(move, step=Step.PLACING, placeholder=move.placeholder)
+    assert (len(plan("web").placeholders), plan("web").expired) == (1, ())
+    cluster.remove(cluster.pod(move.placeholder))
+    assert plan("web").may_move
 
 
 def test_a_placeholder_that_a_move_has_taken_is_not_made_again():

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from respread.model import marks
 from respread.model.marks import ZONE
 from respread.model.objects import Owner
+from respread.model.selector import Selector
 from tests.planning.builders import NOW, plan_for
 
 
@@ -38,8 +39,11 @@ def reconcile(cluster, now=NOW):
     policy = Owner(marks.KIND, "web", cluster.policy().uid, marks.API_VERSION)
     for each in placeholders:
         if not each.exists:
+            domain = Selector.of({each.topology_key: each.domain}).requirements
+            selector = Selector((*each.shape.node_selector.requirements, *domain))
+            shape = replace(each.shape, node_selector=selector)
             cluster.with_pod(
-                each.name, None, labels=each.labels, shape=each.shape, owner=policy, created=now
+                each.name, None, labels=each.labels, shape=shape, owner=policy, created=now
             )
     return cluster
 

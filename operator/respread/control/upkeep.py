@@ -77,10 +77,15 @@ class Upkeep:
                 await placeholders.delete(context.api, pod)
         for group in groups:
             for placeholder in group.placeholders:
-                if not placeholder.exists and not await self._create(
-                    owner, plan, group, placeholder
-                ):
+                if placeholder.exists or self._move_heads_for(group, placeholder):
+                    continue
+                if not await self._create(owner, plan, group, placeholder):
                     break
+
+    def _move_heads_for(self, group: GroupPlan, placeholder: Placeholder) -> bool:
+        """A move is about to start, and a new placeholder could take its room."""
+        node = self._context.snapshot.nodes.get(group.moves[0].target) if group.may_move else None
+        return node is not None and node.labels.get(placeholder.topology_key) == placeholder.domain
 
     async def _create(
         self, owner: Owner, plan: PolicyPlan, group: GroupPlan, placeholder: Placeholder

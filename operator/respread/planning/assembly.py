@@ -92,9 +92,11 @@ def gaining_since(drafted: Draft, moment: Moment) -> float | None:
     if drafted.in_rollout:
         return None
     if not drafted.solution.moves:
-        # A move in flight can stand in the way of the rest of its own plan.
+        # A move in flight can stand in the way of the rest of its own plan, and another group's
+        # can for a moment hide the room that a placeholder holds.
+        held = any(each.node for each in drafted.upkeep.placeholders)
         skewed = any(m.skew_after > m.max_skew for m in drafted.solution.measures)
-        paused = drafted.situation.in_flight and skewed
+        paused = (drafted.situation.in_flight or held) and skewed
         return moment.gaining_since if paused else None
     return drafted.situation.now if moment.gaining_since is None else moment.gaining_since
 

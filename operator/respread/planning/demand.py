@@ -11,12 +11,11 @@ from respread.model import marks
 from respread.model.group import Rule
 from respread.model.objects import Node, Pod, Template
 from respread.model.records import Step
-from respread.model.shape import Shape
 from respread.planning import fit
 from respread.planning.flight import as_planned, physical
 from respread.planning.imaginary import eligible_domains, labels_for, new_nodes
 from respread.planning.pending import RuleCounts, openings, unschedulable
-from respread.planning.placeholders import needs_distinct_hosts
+from respread.planning.placeholders import Mould, needs_distinct_hosts
 from respread.planning.rules import widest_first
 from respread.planning.situation import Situation
 from respread.planning.solve import Solution, solve
@@ -39,12 +38,12 @@ class Need(Struct, frozen=True, kw_only=True):
 
 class Demand:
     def __init__(
-        self, situation: Situation, template: Template, shape: Shape, own: Sequence[Pod]
+        self, situation: Situation, template: Template, mould: Mould, own: Sequence[Pod]
     ) -> None:
-        """`own` are the group's placeholders, and `shape` is theirs."""
+        """`own` are the group's placeholders."""
         self._situation, self._group = situation, situation.group
-        self._template, self._own = template, own
-        self._reach, self._placeholder_reach = Reach.of(template.shape), Reach.of(shape)
+        self._template, self._mould, self._own = template, mould, own
+        self._reach, self._placeholder_reach = Reach.of(template.shape), Reach.of(mould.shape)
         self._topology = situation.view.topology
         self._pod = Pod(
             namespace=self._group.namespace,
@@ -93,17 +92,19 @@ class Demand:
             return []
         key = rules[0].topology_key
         released = self._released(key, domains[key])
-        # A new placeholder must not race a replacement for the room that the last one left.
-        landing = {
-            self._domain_of(move.target, key)
-            for move in self._situation.in_flight
-            if move.step in (Step.STARTING, Step.PLACING)
-        }
         return [
-            Need(key=key, domain=domain, keep=1, served=1, lacking=int(domain not in landing))
+            Need(key=key, domain=domain, keep=1, served=1, lacking=1)
             for domain in domains[key]
             if domain not in released
         ]
+
+    def is_landing(self, need: Need) -> bool:
+        """A new placeholder must not race a replacement for the room that the last one left."""
+        return any(
+            move.step in (Step.STARTING, Step.PLACING)
+            and self._domain_of(move.target, need.key) == need.domain
+            for move in self._situation.in_flight
+        )
 
     @cached_property
     def _emptied(self) -> View:
@@ -153,7 +154,11 @@ class Demand:
         nodes = self._nodes_in(rule.topology_key, domain)
         if all(unavailable(node) == "being removed" for node in nodes):
             return True
-        return not (all(map(unavailable, nodes)) or self._has_room(view, nodes))
+        if all(map(unavailable, nodes)):
+            # Every node joins NotReady. Placeholders that have asked for one go on waiting for it.
+            stem = self._mould.stem(rule.topology_key, domain)
+            return any(p.live and not p.node and p.name.startswith(stem) for p in self._own)
+        return not self._has_room(view, nodes)
 
     def _for_pending(self, rule: Rule, pending: Sequence[Pod]) -> Counter[str]:
         """Pods that their own constraints keep for a missing domain.

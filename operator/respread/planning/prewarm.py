@@ -7,12 +7,14 @@ from itertools import chain, islice, zip_longest
 from msgspec import Struct
 
 from respread.model.objects import Pod
-from respread.model.plan import Blocker, Placeholder
+from respread.model.plan import Blocker, Placeholder, PlannedMove
 from respread.model.policy import PrewarmMode
 from respread.model.reasons import Reason
+from respread.model.records import Step
 from respread.model.units import timestamp
+from respread.planning import fit
 from respread.planning.demand import Demand, Need
-from respread.planning.holds import some
+from respread.planning.holds import Held, some
 from respread.planning.placeholders import Mould, placeholders_of
 from respread.planning.situation import Situation
 from respread.planning.solve import Solution
@@ -34,7 +36,7 @@ def prewarm(situation: Situation, solution: Solution) -> Prewarming:
         return Prewarming()
     mould = Mould(situation.snapshot, group, group.template)
     own = placeholders_of(situation.snapshot, group)
-    demand = Demand(situation, group.template, mould.shape, own)
+    demand = Demand(situation, group.template, mould, own)
     needs = demand.always() if mode is PrewarmMode.ALWAYS else demand.on_demand(solution)
 
     in_use = {move.placeholder for move in situation.in_flight if move.placeholder}
@@ -49,11 +51,12 @@ def prewarm(situation: Situation, solution: Solution) -> Prewarming:
         serving = [pod for pod in pods if pod.node][: need.served]
         for pod in pods:
             expiry = None if pod in serving else pod.created + settings.placeholder_timeout
-            fate = expired if expiry is not None and expiry <= now else kept
+            overdue = expiry is not None and expiry <= now
+            fate = expired if overdue and not _amid_a_landing(situation, pod) else kept
             fate.append(mould.existing(pod, need.key, need.domain))
             wakes.append(expiry)
         fresh = mould.fresh(need.key, need.domain, in_use)
-        more = _more(need, len(pods), len(pods) - len(serving))
+        more = 0 if demand.is_landing(need) else _more(need, len(pods), len(pods) - len(serving))
         wanted.append(list(islice(fresh, min(more, settings.max_placeholders))))
 
     # Those that linger on their way out count too, so that nothing can pile up.
@@ -78,6 +81,28 @@ def prewarm(situation: Situation, solution: Solution) -> Prewarming:
         expired=tuple(sorted(each.name for each in expired)),
         blockers=tuple(blockers),
         wake_at=min((wake for wake in wakes if wake is not None and wake > now), default=None),
+    )
+
+
+def contested(situation: Situation, move: PlannedMove) -> Held | None:
+    """A placeholder that the scheduler is about to place could take the room that a move needs.
+
+    Once it has a node, the move can take its place instead.
+    """
+    if move.placeholder:
+        return None
+    for pod in placeholders_of(situation.snapshot, situation.group):
+        if pod.live and not pod.node and fit.fits(situation.bare_view, pod, move.target):
+            return Held(Reason.PREWARMING, f"the next move waits for {pod.name} to get its node")
+    return None
+
+
+def _amid_a_landing(situation: Situation, placeholder: Pod) -> bool:
+    """For a moment a replacement and its own placeholder both count, and the node looks full."""
+    return any(
+        move.target == placeholder.node and move.step in (Step.STARTING, Step.PLACING)
+        for record in situation.snapshot.records.every()
+        for move in record.moves
     )
 
 
