@@ -28,7 +28,9 @@ class Steerer:
         """All that must be in place before the replacement exists."""
         context, move = self._context, self._scene.move
         if move.steering is not Steering.NOMINATE and (placeholder := self._placeholder()):
-            await placeholders.delete(context.api, placeholder)
+            # Nothing reserves the room here, so those that wait for such room go first.
+            for pod in (*self._waiting_like(placeholder), placeholder):
+                await placeholders.delete(context.api, pod)
             await self._echo(lambda: self._placeholder() is None)
         await self._each_closed_node(nodes.close)
         known = context.snapshot.nodes
@@ -85,6 +87,13 @@ class Steerer:
         return (
             found if found and found.placeholder and found.node == self._scene.move.target else None
         )
+
+    def _waiting_like(self, placeholder: Pod) -> list[Pod]:
+        held = self._context.snapshot.pods_of.on((placeholder.namespace, str(placeholder.owner)))
+        kind = placeholder.labels, placeholder.shape.node_selector
+        return [
+            p for p in held.values() if not p.node and (p.labels, p.shape.node_selector) == kind
+        ]
 
     def _repelled_by_old(self, pod: Pod) -> bool:
         """A terminating pod still repels, and one failed try would cost the nomination."""
