@@ -90,6 +90,12 @@ def flag(name: str, help: str, **options: Any) -> Callable[[F], F]:
 @flag("--allow-binding", "Let policies bind Pending pods.", is_flag=True)
 @flag("--placeholder-image", "The image of placeholder pods.", metavar="IMAGE", default=PAUSE_IMAGE)
 @flag(
+    "--placeholder-timeout",
+    "How long a placeholder may wait for a node before it is removed, and tried again later.",
+    type=Duration(),
+    default="10m",
+)
+@flag(
     "--namespace",
     "The operator's own namespace, for its Lease, records and certificate.",
     metavar="NAME",
@@ -140,6 +146,7 @@ def _options(flags: dict[str, Any]) -> Options:
         paused=flags["paused"],
         allow_cordon=flags["allow_cordon"],
         allow_binding=flags["allow_binding"],
+        placeholder_timeout=flags["placeholder_timeout"],
         webhook=not flags["no_webhook"] and (inside or bool(url.hostname)),
     )
     return Options(
