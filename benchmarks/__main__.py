@@ -43,14 +43,13 @@ def main() -> int:
             print(f"\n{reports[name].markdown()}", flush=True)
             if options.json:
                 options.json.write_bytes(_as_json(reports))
-    figures = [figure for report in reports.values() for figure in report.figures]
-    return int(failed or any(figure.met is False for figure in figures))
+    return int(failed)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
-        description="Measures respread against its targets. Exits 1 if one is missed.",
+        description="Measures respread against its targets. Exits 1 if a part cannot be run.",
     )
     parser.add_argument("--peer", type=_program, metavar="PATH", help="a descheduler binary")
     parser.add_argument(

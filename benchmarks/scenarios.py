@@ -104,7 +104,7 @@ CASES = [
     ),
     Case(
         "The empty zone has room for one pod",
-        _nodes(a=(3, 3), b=(0,)),
+        _nodes(a=(6,), b=(0,)),
         {"hard": ZONE, "requests": {"cpu": "1"}},
         moves=1,
         ends=("5/1",),
