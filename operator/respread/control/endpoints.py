@@ -33,7 +33,7 @@ async def serving(
         try:
             await web.TCPSite(runner, *address, **site).start()  # type: ignore[arg-type]
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else str(error)
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
             where = f"{address[0]}:{address[1]}"
             raise ListenError(f"cannot listen on {where}: {cause.lower()}") from error
         yield

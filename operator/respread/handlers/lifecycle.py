@@ -38,7 +38,7 @@ async def serve(replica: Replica) -> None:
     replica.publish = poster.post
     async with contextlib.AsyncExitStack() as stack:  # It unwinds last to first.
         await stack.enter_async_context(serving(endpoints(replica), replica.options.listen))
-        webhook = replica.registrar and WebhookServer(replica, replica.registrar)
+        webhook = WebhookServer(replica, replica.registrar) if replica.registrar else None
         if webhook:
             await stack.enter_async_context(webhook.listening())
         stack.push_async_callback(replica.resign)

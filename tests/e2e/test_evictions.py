@@ -1,0 +1,134 @@
+"""Each answer of the Eviction API: first at the gate itself, and then through a move."""
+
+import asyncio
+import json
+
+import pytest
+
+from respread.kube import pods
+from respread.kube.api import Api
+from respread.kube.decode import KINDS
+from respread.kube.pods import Verdict
+from respread.sandbox.audit import SYSTEM_NAMESPACE
+from tests.e2e.faults import throttled
+from tests.e2e.kit import budget, deployment, is_terminating, name_of, pod, policy, wait_for
+from tests.e2e.kit.outcomes import evictions, settle
+from tests.e2e.kit.scenes import mid_surge, names, wait_steps
+
+
+@pytest.fixture
+def victim(cluster, installed):
+    cluster.add_zones("a")
+    cluster.place(deployment(), {"a1": 2})
+    return cluster.pods()[0]
+
+
+def evict(cluster, victim):
+    """The answer, and its HTTP status by the audit log."""
+
+    async def ask():
+        kubeconfig = cluster.sandbox.kubeconfig_for(SYSTEM_NAMESPACE, "respread")
+        async with Api.connect(str(kubeconfig), None, "gate") as api:
+            return await pods.evict(api, KINDS["Pod"].convert(victim).item)
+
+    def logged():
+        return [w for w in cluster.audit.writes(mark) if "(gate)" in w.user_agent]
+
+    mark = cluster.audit.mark()
+    answer = asyncio.run(ask())
+    (request,) = wait_for(logged, "the audit log")  # one: nothing is retried
+    return answer, request.code
+
+
+def add_budgets(cluster, *budgets):
+    for each in budgets:
+        cluster.apply(each)
+    wait_for(
+        lambda: all(b["status"].get("expectedPods") for b in cluster.list("poddisruptionbudgets")),
+        "the budgets to be counted",
+    )
+
+
+def answers(operator):
+    return [request.code for request in evictions(operator)]
+
+
+def test_an_eviction_and_then_a_pod_that_has_gone(cluster, victim):
+    answer, code = evict(cluster, victim)
+    assert (answer.verdict, code) == (Verdict.EVICTED, 201)
+    wait_for(lambda: not cluster.find("pods", victim), "the pod to go")
+    answer, code = evict(cluster, victim)
+    assert (answer.verdict, code) == (Verdict.ABSENT, 404)
+
+
+def test_a_budgets_429_is_told_from_throttling(cluster, victim):
+    add_budgets(cluster, budget(max_unavailable=0))
+    answer, code = evict(cluster, victim)
+    assert (answer.verdict, code) == (Verdict.BUDGET, 429)
+    with throttled(cluster, ["pods/eviction"]):
+        answer, code = evict(cluster, victim)
+    assert (answer.verdict, code) == (Verdict.THROTTLED, 429)
+    assert answer.retry_after >= 1
+    assert not is_terminating(cluster.get("pods", victim))
+
+
+def test_two_budgets_are_a_lasting_refusal(cluster, victim):
+    add_budgets(cluster, budget(max_unavailable=1), budget(name="second", max_unavailable=1))
+    answer, code = evict(cluster, victim)
+    assert (answer.verdict, code) == (Verdict.REFUSED, 500)
+    assert "more than one PodDisruptionBudget" in answer.message
+
+
+def test_another_pod_of_the_same_name_is_spared(cluster, victim):
+    cluster.delete("pods", victim, grace=0)
+    cluster.apply(pod(name_of(victim), "a1"))
+    answer, code = evict(cluster, victim)
+    assert (answer.verdict, code) == (Verdict.CONFLICT, 409)
+    assert not is_terminating(cluster.get("pods", victim))
+
+
+def test_a_throttled_eviction_is_tried_again_and_is_no_failure(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.place(deployment(), {"a1": 2})
+    with throttled(cluster, ["pods/eviction"]):
+        cluster.apply(policy(rebalance={"strategy": "Evict"}))
+        wait_for(lambda: len(evictions(operator)) >= 2, "a second try")
+    settle(cluster, [1, 1])
+    first, second, *_ = evictions(operator)
+    assert (first.code, second.code, answers(operator)[-1]) == (429, 429, 201)
+    assert 1 <= (second.time - first.time).total_seconds() < 30
+    (stored,) = cluster.api.list("configmaps", labels=f"respread.io/namespace={cluster.namespace}")
+    assert len(json.loads(stored["data"]["record"])["starts"]) == 1
+
+
+def test_a_second_budget_undoes_a_surge_and_is_named(cluster, operator):
+    seen, originals = mid_surge(cluster)
+    add_budgets(cluster, budget(max_unavailable=1), budget(name="second", max_unavailable=1))
+    cluster.release_readiness()
+    (undone,) = wait_for(lambda: cluster.events("MoveUndone"), "the undo")
+    assert "more than one PodDisruptionBudget" in undone["message"]
+    settle(cluster, [4, 0], reason=["DisruptionBudget", "BackingOff"])
+    assert (answers(operator), names(cluster.pods()), seen.dip) == ([500], originals, 0)
+
+
+@pytest.mark.parametrize("code", [404, 409])
+def test_an_old_pod_that_went_unseen_ends_its_move(cluster, start_operator, proxy, code):
+    operator = start_operator(server=proxy.url)
+    mid_surge(cluster)
+    add_budgets(cluster, budget(min_available=5))
+    cluster.release_readiness()
+    wait_steps(cluster, "Retiring")
+    wait_for(lambda: 429 in answers(operator), "the budget's refusal")
+    (old,) = cluster.list("pods", labels="respread.io/released")
+    operator.freeze()
+    proxy.mute_watches()
+    cluster.delete("pods", old, grace=0)
+    if code == 409:
+        cluster.apply(pod(name_of(old), "a1"))
+    operator.thaw()
+    wait_for(lambda: code in answers(operator), f"a {code}", describe=lambda: answers(operator))
+    proxy.restore()
+    settle(cluster, {"a": 3, "b": 1}, reason="DisruptionBudget")
+    assert operator.metric("respread_moves_total", outcome="completed") == 1
+    assert 201 not in answers(operator)
+    assert bool(cluster.find("pods", old)) == (code == 409)
