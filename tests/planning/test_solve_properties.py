@@ -168,3 +168,37 @@ def test_the_order_in_which_objects_arrive_makes_no_difference():
         items = [*old.nodes.values(), *old.pods.every(), *old.workloads.every(), cluster.policy()]
         cluster.snapshot = Snapshot(rng.sample(items, len(items)))
         assert solved(cluster) == plan, seed
+
+
+def test_plans_for_pods_that_differ_only_in_size_are_optimal_too():
+    for seed in range(CASES):
+        rng = random.Random(seed)
+        keys = rng.choice([(ZONE, HOSTNAME), (ZONE, HOSTNAME), (HOSTNAME, ZONE)])
+        cluster = random_cluster(rng, keys)
+        # Too small a difference to change what a node holds, so that the oracle still applies.
+        resized = [pod for pod in cluster.pods() if rng.random() < 0.4]
+        cluster.put(*(replace(pod, shape=shape(cpu=POD_CPU - 1)) for pod in resized))
+        plan = solved(cluster, explain=False)
+        assert (plan.objective_after[:-1], len(plan.moves)) == exhaustive(cluster), seed
+
+
+def test_plans_are_as_good_where_nodes_are_drawn_on_demand(monkeypatch):
+    monkeypatch.setattr("respread.planning.targets._SMALL_CLUSTER", 0)
+    for seed in range(CASES):
+        rng = random.Random(seed)
+        cluster = random_cluster(rng, rng.sample((ZONE, HOSTNAME), 2))
+        plan = solved(cluster, explain=False)
+        assert (plan.objective_after[:-1], len(plan.moves)) == exhaustive(cluster), seed
+
+
+# In each of these, taking gain after gain moves a pod twice or takes a move too many.
+@pytest.mark.parametrize("seed", [110, 184, 212, 218, 265, 384])
+def test_a_plan_under_crossed_keys_takes_its_shortcuts(seed):
+    rng = random.Random(seed)
+    cluster = random_cluster(rng, rng.sample((ZONE, HOSTNAME, POWER), rng.choice((2, 3))), most=9)
+    best, made = exhaustive(cluster), 0
+    while (moves := solved(cluster, explain=False).moves) and made < best[1]:
+        assert len(moves) == best[1] - made
+        carry_out(cluster, moves[0])
+        made += 1
+    assert (score(cluster, cluster.layout()), made) == best

@@ -1,6 +1,7 @@
 """A group's pods as pieces that can be moved and moved back, to try plans out."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from respread.model.selector import Selector
 from respread.model.shape import Shape
 from respread.planning.census import Census, Mask, Objective
 from respread.planning.fit import Filter, Filters, filters
+from respread.planning.topology import Reach
 
 
 class Step(NamedTuple):
@@ -26,8 +28,15 @@ class Step(NamedTuple):
 class Kind:
     """Pods that could stand in for each other."""
 
-    def __init__(self, sample: Pod, mask: Mask) -> None:
-        self.sample, self.mask = sample, mask
+    def __init__(self, sample: Pod, mask: Mask, traits: Hashable) -> None:
+        self.sample, self.mask, self._traits = sample, mask, traits
+
+    @cached_property
+    def wishes(self) -> Hashable:
+        """All that decides where such a pod may run, other than its size."""
+        shape = self.sample.shape
+        rules = (shape.host_ports, shape.affinity, shape.anti_affinity, shape.spreads)
+        return Reach.of(shape), rules, self._traits
 
 
 def reluctance(pod: Pod) -> tuple[int, int, bool]:
@@ -122,8 +131,8 @@ class Board:
                 continue
             like = kind.sample if kind else None
             if kind is None or like is None or not _twins(pod, like):
-                mask = self.census.mask(pod)
-                kind = kinds.setdefault((mask, self._traits(pod)), Kind(pod, mask))
+                mask, traits = self.census.mask(pod), self._traits(pod)
+                kind = kinds.setdefault((mask, pod.shape, traits), Kind(pod, mask, traits))
             self.kind_of[pod.uid] = kind
             self.movers.setdefault(pod.node, []).append(pod)
         self.kinds = list(kinds.values())
@@ -134,7 +143,7 @@ class Board:
         volumes = (snapshot.volumes.get(claim.volume or "") for claim in claims if claim)
         reach = frozenset(v.node_affinity for v in volumes if v and v.node_affinity is not None)
         labels = tuple(map(pod.labels.get, _telling_labels(pod.shape)))
-        return pod.shape, labels, None if Filter.VOLUME in self.waived else reach
+        return labels, None if Filter.VOLUME in self.waived else reach
 
     def _take_placeholders(self) -> dict[str, list[Pod]]:
         """Frees the room that the group's placeholders hold, and gives them by node."""

@@ -17,7 +17,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from respread.model.objects import Node
-from respread.planning.board import Board, reluctance
+from respread.planning.board import Board, Kind, reluctance
 from respread.planning.census import Objective
 from respread.planning.targets import Targets
 from respread.planning.terrain import Cell
@@ -56,8 +56,17 @@ class _Branch:
         self.alike: dict[tuple[int, Limits], int] = {}  # how many leaves have each ceiling
 
 
-def applies(board: Board) -> bool:
-    return board.terrain.nested and len(board.kinds) == 1 and all(board.kinds[0].mask)
+def model_kind(board: Board) -> Kind | None:
+    """The kind to take all pods for, if any will do.
+
+    Where they differ in size, as after a resize, it is the largest: the goal is then only a guide.
+    """
+    kinds = board.kinds
+    if not board.terrain.nested or not all(all(kind.mask) for kind in kinds):
+        return None
+    if any(kind.wishes != kinds[0].wishes for kind in kinds[1:]):
+        return None
+    return max(kinds, key=lambda kind: kind.sample.shape.requests)
 
 
 def best_goal(board: Board, targets: Targets) -> Goal:

@@ -14,14 +14,17 @@ from respread.planning import exact
 from respread.planning.board import Board, Kind, reluctance
 from respread.planning.census import Objective
 from respread.planning.route import PATIENCE, Router
+from respread.planning.shortcuts import shortcuts, walk
 from respread.planning.targets import Targets
 
 Test = Callable[[str], bool]  # of a node
 
+_GUIDED = PATIENCE // 2  # work, after which the way to a goal for unlike pods is taken whole
 _CAREFUL = 2 * PATIENCE  # work, after which each gain is taken whole
 _LIMIT = 4 * PATIENCE  # work, after which the plan ends at its last gain
 _LARGE_GROUP = 400  # pods; up to here, each adds to the limit
 _PAIRS_WITH_ONE_IN_HAND = 48
+_SHORTENED = 24  # moves; each pair of them is looked at
 
 
 def improve(board: Board, ready_by: float, limit: int | None = None) -> bool:
@@ -42,27 +45,60 @@ class _Search:
         self._kept = 0  # the steps up to the last gain
 
     def run(self) -> bool:
+        """Plans on from where the board stands."""
         board = self._board
-        router = Router(board, self._targets_of(board.kinds[0])) if exact.applies(board) else None
+        start = self._kept = len(board.steps)
+        model, alike = exact.model_kind(board), len(board.kinds) == 1
+        router = Router(board, self._targets_of(model)) if model else None
         best = self._census.objective()
         while board.work < self._limit or not board.steps:
-            done = len(board.steps)
-            if router and (board.work < PATIENCE or not done):
-                goal = exact.best_goal(board, self._targets_of(board.kinds[0]))
-                if goal.objective >= self._census.objective():
+            done, reached = len(board.steps), False
+            if model and router and (board.work < PATIENCE or not done):
+                goal = exact.best_goal(board, self._targets_of(model))
+                gains = goal.objective < self._census.objective()
+                if alike and not gains:
                     break
-                if router.reach(goal):
+                reached = gains and router.reach(goal)
+                if alike and reached:
+                    if done > start:
+                        self._shorten(start)
                     return True
                 if not done:
                     self._limit += board.work
-            if not self._gain():
+            if not (reached or self._gain()):
                 break
-            if board.work < _CAREFUL:
+            if board.work < (_GUIDED if reached else _CAREFUL):
                 board.undo(done + 1)
             if (objective := self._census.objective()) < best:
                 best, self._kept = objective, len(board.steps)
         board.undo(self._kept)
-        return board.work < self._limit
+        if board.work >= self._limit:
+            return False
+        self._shorten(start)
+        return True
+
+    def _shorten(self, start: int) -> None:
+        """Takes a shortcut through the steps from `start` on, if there is one."""
+        board, census = self._board, self._census
+        steps, end = board.steps[start:], census.objective()
+        if not 1 < len(steps) <= _SHORTENED:
+            return
+        limit = self._limit
+        for kept, legs in shortcuts(board, start):
+            if board.work > limit:
+                break
+            board.undo(start + kept)
+            if walk(board, legs[kept:]):
+                # The operator plans again after each move, and must not lose what was saved.
+                board.undo(start + kept + 1)
+                if not self.run():
+                    board.undo(start + kept)
+                    walk(board, legs[kept:])
+                if census.objective() <= end and len(board.steps) - start < len(steps):
+                    break
+            board.undo(start + kept)
+            for step in steps[kept:]:
+                board.move(step.pod, step.source, step.target)
 
     def _gain(self) -> bool:
         census = self._census

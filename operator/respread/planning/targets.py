@@ -77,7 +77,7 @@ class Targets:
     def candidates(self, cells: Iterable[Cell]) -> list[Node]:
         """The nodes worth trying in these cells, with an empty one wherever there is one."""
         layout = self._board.census.layout
-        found = []
+        found: list[Node] = []
         for cell in cells:
             known = self.known.setdefault(cell, {})
             while self.unseen(cell) and not any(
