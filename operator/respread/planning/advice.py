@@ -10,6 +10,11 @@ from respread.planning.census import Census
 from respread.planning.explain import domains_named, few
 from respread.planning.topology import Reach, Topology
 
+CUT_SHORT = (
+    "The search stopped at its limit of work, so these moves may be only the first part of the "
+    "plan. It goes on as they are made."
+)
+
 
 def advice_for(census: Census, group: Group, measures: Sequence[Measure]) -> tuple[str, ...]:
     return (*_on_own_constraints(census, group, measures), *_on_labels(census))
@@ -28,7 +33,8 @@ def _on_own_constraints(census: Census, group: Group, measures: Sequence[Measure
                     "out, so the scheduler may refuse them elsewhere too. Set "
                     "nodeTaintsPolicy: Honor on it."
                 )
-    if marks.TEMPLATE_HASH in group.template.labels:
+    # Workloads that count each other's pods, as a canary does, would stop doing so.
+    if marks.TEMPLATE_HASH in group.template.labels and len(group.members) == 1:
         skewed = {m.topology_key for m in measures if m.skew > m.max_skew and _uneven(m)}
         keys = [s.topology_key for s in shape.spreads if s.topology_key in skewed and _mixes(s)]
         if keys:
@@ -42,12 +48,11 @@ def _on_labels(census: Census) -> Iterator[str]:
     terrain = census.terrain
     if not any(census.layout.values()):
         return
-    if astray := [
-        node for node, count in census.layout.items() if count and node not in terrain.path
-    ]:
+    if astray := census.uncounted():
         yield (
             f"Pods on {domains_named(marks.HOSTNAME, astray)} are not counted: such a node is "
-            "gone, lacks a topology key, or is outside the pods' node selector or affinity."
+            "gone, lacks a topology key, has a taint that they do not tolerate, or is outside "
+            "their node selector or affinity. Label the node, or restart the pods."
         )
     for rule, live, dead in zip(census.rules, terrain.live, terrain.dead, strict=False):
         if not live and not dead and terrain.cells:

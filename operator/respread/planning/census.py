@@ -9,6 +9,7 @@ from respread.model.plan import LISTED_EMPTY_DOMAINS, Measure
 from respread.model.shape import Shape
 from respread.planning.tally import Tally
 from respread.planning.terrain import Terrain, terrain_for
+from respread.planning.topology import unavailable
 from respread.planning.view import View
 
 # Lower is better: max(skew, maxSkew) of each rule over the domains that can take pods, then the
@@ -67,7 +68,7 @@ class Census:
             view,
             shapes or [group.template.shape if group.template else Shape()],
             tuple(rule.topology_key for rule in self.rules),
-            self.company and self.company.key,
+            self.company.key if self.company else None,
         )
         self.layout = _by_node(pods)
         self.strangers: dict[str, Pod] = {}  # counted by some rule, and not the group's
@@ -133,6 +134,18 @@ class Census:
     def nodes(self) -> dict[str, int]:
         """The group's pods on each node that has any, by name."""
         return {node: count for node, count in sorted(self.layout.items()) if count}
+
+    def uncounted(self) -> dict[str, int]:
+        """The group's pods that no rule counts, by node. An unavailable node's are no news."""
+        paths, rules, found = self.terrain.path, len(self.rules), {}
+        has_domains = any(tally.size for tally in self.tallies)
+        for name, count in self.layout.items():
+            path = paths.get(name)
+            if count and (path is None or (has_domains and path[:rules].count(None) == rules)):
+                node = self.view.node(name)
+                if path is None or (node and not unavailable(node)):
+                    found[name] = count
+        return found
 
     def readings(self) -> list[dict[str, int]]:
         """For each rule, the pods in every domain that has any."""

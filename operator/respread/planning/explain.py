@@ -70,6 +70,8 @@ class Inquiry:
         self._pods = [*pods, *census.strangers.values()]
         self._held = {**held, **dict.fromkeys(census.strangers, Bar.PROTECTION)}
         self._answers: dict[frozenset[Bar], tuple[tuple[int, ...], list[Step]]] = {}
+        # A cause that stands in the way of several rules is told once, for the first.
+        self._told: dict[str, Blocker] = {}
 
     def blockers(self, measures: Sequence[Measure], *, stuck: bool) -> tuple[Blocker, ...]:
         found: list[Blocker] = []
@@ -105,8 +107,8 @@ class Inquiry:
         if most > limit and present + len(measure.missing) < (rule.min_domains or 0):
             yield Blocker(
                 Reason.DOMAIN_MISSING,
-                f"minDomains asks for {rule.min_domains} domains of {key}, and nodes make "
-                f"{present}. Add nodes in another, or name them all in "
+                f"The minDomains setting asks for {rule.min_domains} domains of {key}, and "
+                f"nodes make {present}. Add nodes in another, or name them all in "
                 "spec.constraints[].domains so that they can be prewarmed.",
             )
 
@@ -178,7 +180,8 @@ class Inquiry:
         verdict = self._verdicts.get(first) or _STRANGER
         also = f" Also protected: {few(others)}." if others else ""
         remedy = verdict.remedy[0].upper() + verdict.remedy[1:]
-        return Blocker(Reason.PODS_PROTECTED, f"Pod {first} {verdict.why}.{also} {remedy}.")
+        blocker = Blocker(Reason.PODS_PROTECTED, f"Pod {first} {verdict.why}.{also} {remedy}.")
+        return self._told.setdefault(verdict.why, blocker)
 
     def _pinned(self, steps: list[Step]) -> Blocker:
         found = self._refused(steps, Filter.VOLUME)
@@ -195,12 +198,14 @@ class Inquiry:
         nodes = (self._census.view.node(step.target) for step in self._overfilled(steps) or steps)
         domains = (node.labels.get(rule.topology_key, "") for node in nodes if node)
         cause = f" ({found[0][1]})" if found else ""
-        return Blocker(
+        where = "on" if rule.topology_key == marks.HOSTNAME else "in"
+        blocker = Blocker(
             Reason.NO_CAPACITY,
-            f"There is no room for more pods of {self._group.name} in "
+            f"There is no room for more pods of {self._group.name} {where} "
             f"{domains_named(rule.topology_key, domains)}{cause}. "
             f"Free or add capacity there{self._or_prewarm(rule)}.",
         )
+        return self._told.setdefault(cause, blocker) if cause else blocker
 
     def _conflict(self, index: int) -> Blocker:
         """Tries a move from the fullest domain to the emptiest, to see what stops it."""

@@ -7,7 +7,7 @@ from msgspec import Struct
 from respread.model.group import Group
 from respread.model.plan import Blocker, Measure, PlannedMove
 from respread.model.records import Move
-from respread.planning.advice import advice_for
+from respread.planning.advice import CUT_SHORT, advice_for
 from respread.planning.board import Board, Step
 from respread.planning.census import Census, Objective
 from respread.planning.explain import Bar, Inquiry
@@ -33,6 +33,7 @@ class Solution(Struct, frozen=True, kw_only=True):
     pods: int  # that count
     pending: int
     wants_room: bool  # freed room, or another pod's going, might give a better plan
+    uncounted: int = 0  # of `pods`, those that end on a node that is in no domain
 
 
 def solve(
@@ -70,6 +71,9 @@ def solve(
         # A plan that was cut short goes on later, so its end is not where the group is stuck.
         inquiry = Inquiry(census, group, pods, held, movable)
         blockers = inquiry.blockers(measures, stuck=thorough or not steps)
+    advice = advice_for(census, group, measures) if explain else ()
+    if explain and steps and not (thorough or census.content):
+        advice = (CUT_SHORT, *advice)
     # A placeholder holds the room for its own move.
     promised = (Reservation(step.pod, step.target) for step in steps if not step.placeholder)
     return Solution(
@@ -80,11 +84,12 @@ def solve(
         objective=objective,
         objective_after=census.objective(),
         blockers=blockers,
-        advice=advice_for(census, group, measures) if explain else (),
+        advice=advice,
         reservations=(*planned.reservations, *promised),
         pods=len(planned.pods),
         pending=len(planned.pending),
         wants_room=(crowded or bool(steps)) and not census.content,
+        uncounted=sum(census.uncounted().values()) if advice else 0,
     )
 
 
