@@ -63,8 +63,11 @@ def test_an_interruption_costs_no_back_off_and_is_no_relapse():
     assert waits(Ending(Outcome.INTERRUPTED, "scaled"), 4) == [0, 0, 0, 0]
 
 
-def test_a_passing_refusal_waits_briefly_and_does_not_escalate():
-    assert waits(Ending(Outcome.REFUSED, "budget", pause=5), 3) == [5, 5, 5]
+def test_a_passing_refusal_waits_briefly_and_longer_if_it_does_not_pass():
+    refused = Ending(Outcome.REFUSED, "budget", pause=5)
+    assert waits(refused, 8) == [5, 10, 20, 40, 80, 160, 300, 300]
+    assert attempt(attempt(EMPTY, 1, refused), 1000, refused).backoff.until == 1005
+    assert attempt(attempt(EMPTY, 1, refused), 10, TIMEOUT).backoff.until == 40
 
 
 def test_a_repair_undone_again_and_again_waits_ever_longer():

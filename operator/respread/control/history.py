@@ -13,6 +13,7 @@ from respread.model.records import Hold, Move, Record, Repair
 
 HOUR = 3600.0
 FIRST_BACKOFF = 30.0
+LONGEST_PAUSE = 300.0
 # Skew that returns later than this is taken for a new fault, not for our repair undone.
 RELAPSE_WINDOW = 1800.0
 
@@ -29,8 +30,14 @@ class Outcome(StrEnum):
 class Ending(NamedTuple):
     outcome: Outcome
     cause: str = ""
-    pause: float | None = None  # a passing refusal: wait this long, and count no failure
+    pause: float | None = None  # a passing refusal: wait at least this long, and count no failure
     no_room_to_surge: bool = False
+
+    @property
+    def setback(self) -> str:
+        """The cause, if it is one that counts as a failure."""
+        excused = self.outcome is Outcome.INTERRUPTED or self.pause or self.no_room_to_surge
+        return "" if excused else self.cause[:500]
 
 
 def longer(hold: Hold | None, cause: str, now: float, limit: float = HOUR) -> Hold:
@@ -112,11 +119,15 @@ def ended(record: Record, move: Move, ending: Ending, now: float, *, began: bool
     if ending.outcome is Outcome.INTERRUPTED or (hold and hold.until > now):
         return record  # moves that fail side by side are one failure
     if ending.pause is not None:
-        count = hold.count if hold else 0
-        return replace(
-            record, backoff=Hold(count=count, until=now + ending.pause, cause=ending.cause)
-        )
+        return replace(record, backoff=_paused(hold, ending.pause, ending.cause, now))
     return replace(record, backoff=longer(hold, ending.cause, now))
+
+
+def _paused(hold: Hold | None, least: float, cause: str, now: float) -> Hold:
+    """A refusal that should pass may not, and each try costs writes and an Event."""
+    last = hold.pause if hold and now < hold.until + LONGEST_PAUSE else 0.0
+    pause = min(max(least, 2 * last), LONGEST_PAUSE)
+    return Hold(count=hold.count if hold else 0, until=now + pause, cause=cause[:500], pause=pause)
 
 
 def spent(record: Record, now: float) -> bool:

@@ -46,6 +46,9 @@ class Move(Struct, frozen=True, kw_only=True, rename="camel"):
     started: float = 0.0
     deadline: float = 0.0
     min_ready: float = 0.0
+    setback: str = ""  # why it is being undone, where that calls for a back-off
+    stuck: str = ""  # what keeps its step from ending
+    parked: bool = False  # stuck beyond its deadline: it no longer counts toward the fleet's cap
 
 
 class Hold(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -54,6 +57,7 @@ class Hold(Struct, frozen=True, kw_only=True, rename="camel"):
     count: int
     until: float
     cause: str
+    pause: float = 0.0  # its length, where it follows a passing refusal
 
 
 class Repair(Struct, frozen=True, kw_only=True, rename="camel"):

@@ -254,7 +254,7 @@ class Fleet:
                     Rank(Tier.IN_FLIGHT, *key, ""), room_in_flight(self._roster, record)
                 )
         moves = [move for record in self._moving.values() for move in record.moves]
-        register.full = len(moves) >= self._settings.max_in_flight
+        register.full = sum(not move.parked for move in moves) >= self._settings.max_in_flight
         register.cordoning = any(
             move.steering is Steering.CORDON and move.step in (Step.STARTING, Step.PLACING)
             for move in moves

@@ -30,7 +30,8 @@ def headline(
     """`holding` is what keeps the planned moves, bindings or placeholders from being made."""
     if in_flight or may_move:
         left = counted(len(solution.moves) + len(in_flight), "move")
-        return Blocker(Reason.REBALANCING, f"{_skews(solution.measures)}, with {left} to go")
+        stuck = next((f"; the move of {m.pod} waits: {m.stuck}" for m in in_flight if m.stuck), "")
+        return Blocker(Reason.REBALANCING, f"{_skews(solution.measures)}, with {left} to go{stuck}")
     if upkeep.bindings and may_bind:
         pods = some(binding.pod for binding in upkeep.bindings)
         return Blocker(Reason.REBALANCING, f"binding Pending pods to nodes: {pods}")
@@ -43,7 +44,16 @@ def headline(
         return min(found, key=lambda blocker: blocker.reason.rank)
     if not (solution.pods or solution.pending):
         return Blocker(Reason.NO_PODS, "there is no pod to spread")
-    return Blocker(Reason.WITHIN_MAX_SKEW, _skews(solution.measures))
+    return Blocker(Reason.WITHIN_MAX_SKEW, _skews(solution.measures) + _blind_spot(solution))
+
+
+def _blind_spot(solution: Solution) -> str:
+    """A skew of 0 must not pass for good news where nothing was measured."""
+    if solution.uncounted:
+        return f", not counting {counted(solution.uncounted, 'pod')} on nodes in no domain"
+    if keys := [m.topology_key for m in solution.measures if not m.domains]:
+        return f", but no node that these pods can use has the label {some(keys)}"
+    return ""
 
 
 def _prewarming(group: Group, solution: Solution, upkeep: Upkeep) -> list[Blocker]:
