@@ -1,10 +1,16 @@
 """What the snapshot says about one move. Pure."""
 
-from respread.model.objects import Pod
+from respread.model.objects import Owner, Pod
 from respread.model.policy import Policy, Strategy
 from respread.model.records import Move
 from respread.model.snapshot import Snapshot
+from respread.planning.owners import REPLACING_KINDS
 from respread.planning.topology import unavailable
+
+
+def scaled_through(workload: Owner, owner: Owner) -> Owner:
+    """Whose replicas to follow. A custom workload is not watched, but its ReplicaSet is."""
+    return workload if (workload.api_version, workload.kind) in REPLACING_KINDS else owner
 
 
 class Scene:
@@ -45,16 +51,29 @@ class Scene:
         record = self._snapshot.records.find(*self.key)
         return [move for move in (record.moves if record else ()) if move.id != self.move.id]
 
+    @property
+    def owned(self) -> list[Pod]:
+        """The pods of the owner that makes the replacement."""
+        return list(self._snapshot.pods_of.on((self.namespace, str(self.move.owner))).values())
+
+    def serving(self) -> set[str]:
+        return {pod.uid for pod in self.owned if pod.live and pod.ready}
+
     def newcomer(self) -> Pod | None:
-        """The first pod that its owner has made since the move began, and that no move has."""
+        """The pod that its owner has made in the old one's place, as far as that can be told."""
         move = self.move
+        if self.replacement:
+            return self.replacement
         taken = {move.pod_uid, *move.newest_uids, *(s.replacement_uid for s in self.siblings)}
         found = [
             pod
-            for pod in self._snapshot.pods_of.on((self.namespace, str(move.owner))).values()
+            for pod in self.owned
             if pod.live and pod.created >= move.newest and pod.uid not in taken
             if move.owner.kind != "StatefulSet" or pod.name == move.pod
         ]
+        if move.replacement:
+            # That one has gone. Pods made before its stand-in may be those of finished moves.
+            return max(found, key=lambda pod: (pod.created, not pod.ready, pod.name), default=None)
         return min(found, key=lambda pod: (not pod.gates, pod.created, pod.name), default=None)
 
     @property
@@ -71,10 +90,12 @@ class Scene:
         owner = self._snapshot.workload(self.namespace, self.move.owner)
         return owner.failure if owner else None
 
+    def budgets(self, pod: Pod) -> list[str]:
+        every = self._snapshot.budgets.on(self.namespace).values()
+        return sorted(b.name for b in every if b.selector and b.selector.matches(pod.labels))
+
     def lost_target(self) -> str | None:
-        pod = self.replacement
-        name = pod.node if pod and pod.node else self.move.target
-        node = self._snapshot.nodes.get(name)
+        node = self._snapshot.nodes.get(name := self.move.target)
         state = "gone" if node is None else unavailable(node)
         return state and f"node {name} is {state}"
 
@@ -87,7 +108,7 @@ class Scene:
         if not isinstance(policy, Policy) or policy.generation != move.policy_generation:
             return "the policy changed"
         if move.replicas is not None:
-            workload = snapshot.workload(self.namespace, move.workload)
+            workload = snapshot.workload(self.namespace, scaled_through(move.workload, move.owner))
             owner = snapshot.workload(self.namespace, move.owner)
             if workload is None or workload.terminating:
                 return f"{move.workload} was deleted"
@@ -97,7 +118,7 @@ class Scene:
             other_revision = any(r.replicas and r.uid != move.owner.uid for r in revisions)
             if owner is None or not owner.replicas or workload.updating or other_revision:
                 return f"{move.workload} began a rollout"
-        if self.surging and self.old and self.old.live and self.old.protected_by:
+        if self.old and self.old.live and self.old.protected_by:
             until = self.old.protected_until
             if until is None or until > move.started:
                 return f"{move.pod} was marked {self.old.protected_by}"

@@ -1,6 +1,7 @@
 """Getting a move's replacement onto its target."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
@@ -72,12 +73,13 @@ class Steerer:
     async def let_go(self) -> None:
         """Leaves a replacement that outlives its move to the scheduler."""
         scene = self._scene
-        pod = scene.replacement or scene.newcomer()
+        pod = scene.newcomer()
         if pod and marks.GATE in pod.gates:
             # An evicted pod's replacement is still best placed where the plan had it.
             target = None if scene.surging or scene.lost_target() else scene.move.target
             if pod.nominated != target:
-                await pods.nominate(self._context.api, pod, target)
+                with contextlib.suppress(ApiError):  # The gate must go, whatever the answer.
+                    await pods.nominate(self._context.api, pod, target)
             await pods.lift_gate(self._context.api, pod)
 
     def _placeholder(self) -> Pod | None:

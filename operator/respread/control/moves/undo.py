@@ -24,18 +24,32 @@ async def undo(context: Context, scene: Scene) -> None:
             await _retire_orphan(context, old)
         else:
             await _give_back(context, scene, old, replica_set)
-        await picture.until(lambda: scene.old_is_leaving or not scene.begun, TRIM)
-    for pod in list(context.snapshot.pods_of.on((scene.namespace, str(move.owner))).values()):
-        if pod.cost_is_ours and pod.deletion_cost == LOWEST_COST:
-            if pod.uid == move.replacement_uid:
-                await pods.clear_cost(api, pod, move.replacement_cost)
-            elif not scene.siblings:
-                await pods.clear_cost(api, pod)
+    # However long it takes, the cost must stand until the ReplicaSet has chosen.
+    if not await picture.until(lambda: _trimmed(context, scene), TRIM):
+        raise ApiError(0, f"{move.owner} has yet to drop its extra pod")
+    for pod in filter(_doomed, scene.owned):
+        if pod.uid == move.replacement_uid:
+            await pods.clear_cost(api, pod, move.replacement_cost)
+        elif not scene.siblings:
+            await pods.clear_cost(api, pod)
+
+
+def _doomed(pod: Pod) -> bool:
+    return pod.cost_is_ours and pod.deletion_cost == LOWEST_COST
+
+
+def _trimmed(context: Context, scene: Scene) -> bool:
+    if scene.begun and not scene.old_is_leaving:
+        return False
+    owner = context.snapshot.workloads.find(scene.namespace, str(scene.move.owner))
+    live = [pod for pod in scene.owned if pod.live]
+    over = owner is not None and not owner.terminating and len(live) > owner.replicas
+    return not (over and any(map(_doomed, live)))
 
 
 async def _give_back(context: Context, scene: Scene, old: Pod, replica_set: Owner) -> None:
     api, picture = context.api, context.picture
-    newcomer = scene.replacement or scene.newcomer()
+    newcomer = scene.newcomer()
     if newcomer and newcomer.ready:
         # Readiness ranks before cost, so other moves' unready newcomers must leave first.
         await picture.until(lambda: not _unready_beside(scene), 2 * TRIM)
@@ -44,14 +58,6 @@ async def _give_back(context: Context, scene: Scene, old: Pod, replica_set: Owne
         await pods.set_cost(api, newcomer, LOWEST_COST)
     if not await pods.restore(api, old, replica_set):
         raise ApiError(0, f"{old.name} changed while it was being given back")
-
-    def trimmed() -> bool:
-        owner = context.snapshot.workload(scene.namespace, replica_set)
-        held = context.snapshot.pods_of.on((scene.namespace, str(replica_set))).values()
-        back = scene.old_is_leaving or not scene.begun
-        return back and (owner is None or sum(pod.live for pod in held) <= owner.replicas)
-
-    await picture.until(trimmed, TRIM)
 
 
 def _unready_beside(scene: Scene) -> bool:
