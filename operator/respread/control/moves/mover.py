@@ -35,6 +35,8 @@ SETTLE = 0.5
 # A surge's replacement was planned to fit at once. Left Pending, it would only summon a node.
 UNSCHEDULABLE_FOR = 15.0
 COMPLETED = Ending(Outcome.COMPLETED)
+CUT_OFF = Ending(Outcome.INTERRUPTED, "it was cut off before it began")
+NEVER = float("inf")
 
 
 class _EndedError(Exception):
@@ -48,12 +50,19 @@ class Mover:
         self._scene = Scene(context.snapshot, *key, move)
         self._steerer = Steerer(context, self._scene)
         # After a crash or an unanswered write, the plan is too old to begin anything on.
-        self._may_begin = not resumed
+        self._cut_off = CUT_OFF if resumed else None
+        self._serving = self._scene.serving()
         self._began = False
         self._ending: Ending | None = None
-        if move.step is Step.UNDOING:
+        if move.setback:
+            self._ending = Ending(Outcome.FAILED, move.setback)
+        elif move.step is Step.UNDOING:
             self._ending = Ending(Outcome.INTERRUPTED, "it was being undone before a restart")
         self._about = {"namespace": key[0], "group": key[1], "pod": move.pod, "move": move.id}
+
+    @property
+    def parked(self) -> bool:
+        return self._scene.move.parked
 
     async def run(self) -> None:
         failures = 0
@@ -62,9 +71,12 @@ class Mover:
                 self._finish(await self._resolve())
                 return
             except Exception as error:
-                failures, self._may_begin = failures + 1, False
+                failures += 1
+                self._cut_off = Ending(Outcome.REFUSED, f"it could not begin: {error}", pause=5.0)
                 if not (isinstance(error, ApiError) and error.passing):
                     self._ending = self._ending or Ending(Outcome.FAILED, str(error))
+                if self._ending or self._scene.move.step is not Step.WARMING:
+                    self._tell(str(error))
                 await asyncio.sleep(retry_pause("carry on a move", error, failures, **self._about))
 
     async def _resolve(self) -> Ending:
@@ -85,22 +97,26 @@ class Mover:
         if self._ending is not COMPLETED:
             await self._steerer.reopen()
             if scene.surging:
-                self._advance(Step.UNDOING)
+                if scene.move.step is not Step.UNDOING:
+                    self._advance(Step.UNDOING, setback=self._ending.setback)
                 await undo(self._context, scene)
             await self._steerer.let_go()
         return self._ending
 
     async def _start(self) -> None:
-        scene = self._scene
+        scene, outdated = self._scene, None
         if not scene.begun:
+            outdated = scene.refusal
             await self._begin()
         self._began = True
-        refused = scene.refusal  # from before our time, if it is there already
 
         def appeared() -> bool:
-            # An evicted pod counts against quota until it has gone, so there a refusal may pass.
-            if scene.surging and scene.refusal not in (None, refused) and not scene.newcomer():
+            if scene.refusal not in (None, outdated) and not scene.newcomer():
                 cause = f"{scene.move.owner} cannot make a replacement: {scene.refusal}"
+                if not scene.surging:
+                    # An evicted pod counts against quota until it has gone, so this may pass.
+                    self._tell(cause)
+                    return False
                 quota = "exceeded quota" in cause
                 raise _EndedError(Ending(Outcome.REFUSED, cause, no_room_to_surge=quota))
             return scene.newcomer() is not None
@@ -117,15 +133,15 @@ class Mover:
 
     async def _begin(self) -> None:
         context, scene, move = self._context, self._scene, self._scene.move
-        if not self._may_begin:
+        if self._cut_off:
             if not await context.picture.until(lambda: scene.begun, SETTLE):
-                raise _EndedError(Ending(Outcome.INTERRUPTED, "it was cut off before it began"))
+                raise _EndedError(self._cut_off)
             return
         self._check()
         await self._steerer.prepare()
         self._check()
-        old = scene.old
-        if not context.picture.fresh or old is None or not old.live:
+        old, as_strong = scene.old, self._serving <= scene.serving()
+        if not (context.picture.fresh and old and old.live and as_strong):
             raise _EndedError(Ending(Outcome.INTERRUPTED, "the cluster changed before it began"))
         if not scene.surging:
             self._accept(await pods.evict(context.api, old))
@@ -151,6 +167,9 @@ class Mover:
 
     async def _place(self) -> None:
         scene, move = self._scene, self._scene.move
+        late = f"{move.replacement} was not scheduled"
+        if scene.replacement and scene.replacement.gates:
+            self._check(late)
         await self._steerer.steer(self._wait)
 
         def bound() -> bool:
@@ -159,19 +178,18 @@ class Mover:
         def refused() -> bool:
             return bool(scene.replacement and scene.replacement.unschedulable_since)
 
-        late = f"{move.replacement} was not scheduled"
         await self._wait(lambda: bound() or (scene.surging and refused()), late)
         await self._wait(bound, late, time.time() + UNSCHEDULABLE_FOR if scene.surging else None)
         node = scene.replacement.node if scene.replacement else None
         assert node is not None
-        good = node == move.target or self._context.fleet.as_good(
-            move, *scene.key, node, time.time()
-        )
-        if not good:
-            self._check()
-            cause = f"{move.replacement} landed on {node}, not on {move.target}"
-            raise _EndedError(Ending(Outcome.MISSED, cause))
         await self._steerer.reopen()
+        fleet = self._context.fleet
+        while not fleet.as_good(move, *scene.key, node, time.time()):
+            self._check(overtime=NEVER)
+            if fleet.plan(scene.namespace, move.policy):
+                cause = f"{move.replacement} landed on {node}, not on {move.target}"
+                raise _EndedError(Ending(Outcome.MISSED, cause))
+            await asyncio.sleep(SETTLE)  # A new leader cannot judge before it has planned.
         self._advance(Step.WARMING, target=node, closed=())
 
     async def _warm(self) -> None:
@@ -198,7 +216,7 @@ class Mover:
                 context.api, scene.namespace, move.replacement, move.replacement_uid
             )
             if old.protected_by or scene.lost_target():
-                self._check()
+                self._check(overtime=NEVER)
             if new is None or not new.live or not new.ready:
                 await context.picture.until(lambda: scene.available_at is None, SETTLE)
                 self._check()
@@ -208,10 +226,15 @@ class Mover:
             if answer.verdict in (Verdict.EVICTED, Verdict.ABSENT):
                 await context.picture.until(lambda: scene.old_is_leaving)
                 break
-            if answer.verdict is Verdict.REFUSED or time.time() > move.deadline + move.min_ready:
-                self._accept(answer._replace(verdict=Verdict.REFUSED))
-            self._check(overtime=float("inf"))
+            if answer.verdict is Verdict.REFUSED:
+                self._accept(answer)
+            # No timeout: an undo would drop a Ready pod that the budget may be counting on.
+            self._check(overtime=NEVER)
             # A budget's controller needs a moment to count the newcomer.
+            if pause > 1:
+                budgets = scene.budgets(old) if answer.verdict is Verdict.BUDGET else []
+                by = f" by PodDisruptionBudget {budgets[0]}" if budgets else ""
+                self._tell(f"its eviction is refused{by}: {answer.message}")
             throttle = answer.retry_after if answer.verdict is Verdict.THROTTLED else 0
             await context.picture.until(lambda: context.stopping, max(pause, throttle))
             pause = min(pause * 2, 5.0)
@@ -239,14 +262,23 @@ class Mover:
         if scene.available_at is None and any(s.step is Step.UNDOING for s in scene.siblings):
             # A ReplicaSet drops unready pods first, so that undo could take this newcomer.
             raise _EndedError(Ending(Outcome.INTERRUPTED, "a move beside it was undone"))
-        if time.time() >= min(scene.move.deadline + overtime, by or float("inf")):
-            cause = f"{late or 'the move did not end'} in time"
+        if time.time() >= min(scene.move.deadline + overtime, by or NEVER):
+            stuck = f": {scene.move.stuck}" if scene.move.stuck else ""
+            cause = f"{late or 'the move did not end'} in time{stuck}"
             raise _EndedError(Ending(Outcome.TIMEOUT, cause))
 
     def _advance(self, step: Step, **changes: object) -> None:
-        self._scene.move = replace(self._scene.move, step=step, **changes)
-        self._context.journal.set_move(self._scene.key, self._scene.move)
+        self._record(step=step, stuck="", parked=False, **changes)
         log.debug("move advanced", step=str(step), **self._about)
+
+    def _tell(self, cause: str) -> None:
+        """Has status say what the step waits for. One tenant's trouble must not fill the fleet."""
+        move = self._scene.move
+        self._record(stuck=cause[:500], parked=time.time() > move.deadline + move.min_ready)
+
+    def _record(self, **changes: object) -> None:
+        self._scene.move = replace(self._scene.move, **changes)
+        self._context.journal.set_move(self._scene.key, self._scene.move)
 
     def _finish(self, ending: Ending) -> None:
         context, move, now = self._context, self._scene.move, time.time()
