@@ -1,6 +1,7 @@
 """Turns plans into moves: checks each against the live cluster, records it and sets it going."""
 
 import asyncio
+import re
 import secrets
 import time
 from collections.abc import Callable
@@ -13,20 +14,35 @@ from respread.control.confirm import Confirmation
 from respread.control.context import Context
 from respread.control.journal import GroupKey
 from respread.control.moves.mover import Mover
+from respread.control.moves.scene import scaled_through
 from respread.control.registrar import Registrar
 from respread.control.workers import Tasks, Workers, retry_pause
 from respread.kube import pods
 from respread.model import marks
+from respread.model.objects import Quota
 from respread.model.plan import Order
 from respread.model.policy import Steering, Strategy
 from respread.model.records import Move, Record
 from respread.model.selector import Selector
+from respread.planning.owners import REPLACING_KINDS
+from respread.planning.stages import waits_for_its_name
 
 log = structlog.get_logger()
 
 PARALLEL = 4
 # Refusals that do not depend on who asks, so a replacement would meet them too.
-CERTAIN_REFUSALS = ("violates PodSecurity", "failed quota")
+CERTAIN_REFUSALS = (
+    "violates PodSecurity",
+    "failed quota",
+    "usage per Container",  # this and the next two: a LimitRange
+    "usage per Pod",
+    "limit to request ratio",
+    "error looking up service account",
+    "no PriorityClass with name",
+    "pod rejected: RuntimeClass",
+    "because it is being terminated",
+    "failed calling webhook",
+)
 
 
 class Starter:
@@ -47,16 +63,17 @@ class Starter:
         self._checking: set[GroupKey] = set()
         self._slots = asyncio.Semaphore(PARALLEL)
         self.store = Workers("store a record", context.journal.flush, tasks)
-        self.moving: set[str] = set()
+        self.moving: dict[str, Mover] = {}
 
     def offer(self, key: GroupKey, policy: str) -> None:
         self._waiting[key] = policy
 
     def dispatch(self) -> None:
         context = self._context
-        if context.stopping or not context.picture.fresh:
+        if context.stopping or not (self._waiting and context.picture.fresh):
             return
-        room = context.settings.max_in_flight - len(self.moving) - len(self._checking)
+        moving = sum(not mover.parked for mover in self.moving.values())
+        room = context.settings.max_in_flight - moving - len(self._checking)
         chosen: list[GroupKey] = []
         for key in self._waiting:
             if len(chosen) >= room:
@@ -138,12 +155,14 @@ class Starter:
         registrar = self._registrar if order.steering is Steering.NOMINATE else None
         if registrar and (problem := await registrar.problem_in(key[0])):
             return self._hold(key, "webhook_unreached", problem)
-        if owner is None or owner.kind not in ("ReplicaSet", "ReplicationController"):
+        if owner is None or (owner.api_version, owner.kind) not in REPLACING_KINDS:
             return True
         refusal = await pods.admission_refusal(api, key[0], owner) or ""
         if order.strategy is Strategy.SURGE and "exceeded quota" in refusal:
             return self._hold(key, "surge_refused", refusal)
-        if any(words in refusal for words in CERTAIN_REFUSALS):
+        quotas = self._context.snapshot.quotas.on(key[0]).values()
+        overdrawn = "exceeded quota" in refusal and any(_overdrawn(q, refusal) for q in quotas)
+        if overdrawn or any(words in refusal for words in CERTAIN_REFUSALS):
             return self._hold(key, "backoff", f"a replacement would be refused: {refusal}")
         return True
 
@@ -158,11 +177,15 @@ class Starter:
     def _move(self, key: GroupKey, order: Order, now: float) -> Move:
         snapshot, pod = self._context.snapshot, order.pod
         assert pod.owner is not None
-        workload = snapshot.workload(key[0], order.workload)
+        workload = snapshot.workload(key[0], scaled_through(order.workload, pod.owner))
         siblings = list(snapshot.pods_of.on((key[0], str(pod.owner))).values())
         newest = max(sibling.created for sibling in siblings)
         # A pod that another move has released may yet be given back, and must not look new.
         released = [move.pod_uid for move in self._context.journal.record(key).moves]
+        # Time in which the replacement must wait for the old pod to go is not its own.
+        waits = order.strategy is Strategy.EVICT and (
+            waits_for_its_name(pod) or pod.shape.anti_affinity
+        )
         return Move(
             id=secrets.token_hex(6),
             policy="",
@@ -181,17 +204,25 @@ class Starter:
             placeholder=order.move.placeholder,
             closed=order.close,
             started=now,
-            deadline=now + order.timeout,
+            deadline=now + order.timeout + (pod.shape.grace_seconds if waits else 0),
             min_ready=order.min_ready,
         )
 
     def _launch(self, key: GroupKey, move: Move, *, resumed: bool) -> None:
         async def carry_out() -> None:
-            await Mover(self._context, key, move, resumed=resumed).run()
-            self.moving.discard(move.id)
+            await self.moving[move.id].run()
+            del self.moving[move.id]
             self.store.ask(key)
             self._on_end()
             self._context.picture.stir()
 
-        self.moving.add(move.id)
+        self.moving[move.id] = Mover(self._context, key, move, resumed=resumed)
         self._tasks.spawn(carry_out())
+
+
+def _overdrawn(quota: Quota, refusal: str) -> bool:
+    """Whether it would refuse a replacement even after the old pod had gone."""
+    return any(
+        quota.used.get(resource, 0) > hard and re.search(rf"[ ,]{re.escape(resource)}=", refusal)
+        for resource, hard in quota.hard.items()
+    )
