@@ -125,6 +125,8 @@ class Term:
             case (_, Record() as record):
                 self._bereft.add(record.namespace)  # its last move may have outlived the workload
                 self._sweep_all()
+                if record.namespace in self._upkeep.kept:
+                    self._tending.ask(record.namespace)  # what a move held, its policy gone
 
     def _sweep_all(self) -> None:
         for key in self._sweep.suspects:
