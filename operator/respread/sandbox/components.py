@@ -37,6 +37,8 @@ def api_server(port: int, etcd_port: int) -> list[str]:
         "--tls-private-key-file=server.key",
         "--token-auth-file=tokens.csv",
         "--authorization-mode=RBAC",
+        # As on OpenShift: changing a pod's owner takes further rights.
+        "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         "--service-account-issuer=https://kubernetes.default.svc",
         "--service-account-key-file=tokens.key",
         "--service-account-signing-key-file=tokens.key",
