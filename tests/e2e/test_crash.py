@@ -7,7 +7,7 @@ import pytest
 from respread.sandbox.builders import budget, deployment, policy, stateful_set
 from respread.sandbox.objects import ZONE
 from respread.sandbox.waiting import wait_for
-from tests.e2e.kit.scenes import PREFERS_A, names
+from tests.e2e.kit.scenes import PREFERS_A, names, wait_told
 from tests.e2e.kit.tripwire import Tripwire
 
 # More than any move makes. Each test checks that its last workload was not cut short.
@@ -84,7 +84,7 @@ def test_a_surge_that_is_being_undone(cluster, start_operator):
         trial.cluster.hold_readiness()
     cut_side_by_side(cluster, operator, trials)
     for trial in trials:
-        trial.cluster.wait_reason("web", "BackingOff")
+        wait_told(trial.cluster, "setback; remove the cause: web")
         assert names(trial.cluster.pods()) == trial.originals
         assert trial.seen.dip == 0
     cluster.wait_no_leftovers()

@@ -86,6 +86,14 @@ def test_a_deleted_workload_takes_its_record_along(cluster, operator):
     wait_for(lambda: not cluster.api.list("configmaps", labels=ours), "the record to go")
 
 
+def test_a_namespace_that_terminates(cluster, operator):
+    mid_surge(cluster)
+    cluster.api.delete("namespaces", cluster.namespace)
+    cluster.release_readiness()  # too late: it admits no eviction any more
+    cluster.wait_no_leftovers()
+    wait_for(lambda: operator.metric("respread_moves_in_flight") == 0, "its slot to be free")
+
+
 @pytest.mark.parametrize("loss", ["not ready", "removed"])
 def test_a_lost_target_node(cluster, operator, loss):
     seen, originals = mid_surge(cluster)

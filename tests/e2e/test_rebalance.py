@@ -138,3 +138,16 @@ def test_cordon_steering_leaves_the_administrators_cordons(cluster, start_operat
     assert set(steering_of_moves(operator)) == {"Surge, steering Cordon"}
     nodes = cluster.api.list("nodes")
     assert {n["metadata"]["name"] for n in nodes if n["spec"].get("unschedulable")} == {"a1", "b2"}
+
+
+def test_deployments_that_count_each_other_move_as_one_under_one_budget(cluster, operator):
+    cluster.add_zones("ab")
+    for track in ("blue", "green"):
+        web = deployment("web", soft=ZONE, labels={"track": track})
+        web["metadata"]["name"] = track
+        web["spec"]["selector"]["matchLabels"]["track"] = track
+        cluster.place(web, {"a1": 3})
+    seen = cluster.record()
+    cluster.apply(budget(max_unavailable=0), policy(rebalance={"maxConcurrent": 3}))
+    settle(cluster, [3, 3])
+    assert (len(cluster.status()["groups"]), seen.moves, seen.dip) == (1, 3, 0)

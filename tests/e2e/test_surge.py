@@ -10,26 +10,14 @@ from respread.sandbox.objects import HOST, ZONE, condition, node_of
 from respread.sandbox.waiting import wait_for
 from tests.e2e.kit.holding import holds
 from tests.e2e.kit.outcomes import evictions, settle, steering_of_moves
-from tests.e2e.kit.scenes import PREFERS_A, mid_surge, names, wait_steps
+from tests.e2e.kit.scenes import PREFERS_A, mid_surge, names, newcomers, quota, wait_steps
 from tests.e2e.kit.tripwire import Tripwire
-
-
-def quota(cluster, pods, **spec):
-    spec = {"hard": {"pods": str(pods)}, **spec}
-    cluster.apply(
-        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "cap"}, "spec": spec}
-    )
-    wait_for(lambda: cluster.get("resourcequotas", "cap").get("status", {}).get("used"), "its use")
 
 
 def backoff(cluster):
     ours = f"respread.io/namespace={cluster.namespace}"
     records = cluster.api.list("configmaps", labels=ours)
     return records and json.loads(records[0]["data"]["record"])["backoff"]
-
-
-def newcomers(cluster, originals):
-    return [pod for pod in cluster.pods() if pod["metadata"]["name"] not in originals]
 
 
 def test_a_replacement_that_never_turns_ready_is_undone(cluster, start_operator):

@@ -48,5 +48,27 @@ def mid_surge(cluster, workload=None, moves=1, **rebalance):
     return seen, originals
 
 
+def quota(cluster, pods, **spec):
+    spec = {"hard": {"pods": str(pods)}, **spec}
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "cap"}, "spec": spec}
+    )
+    wait_for(lambda: cluster.get("resourcequotas", "cap").get("status", {}).get("used"), "its use")
+
+
+def wait_told(cluster, words, name="web"):
+    """Wait for the policy's conditions to say so."""
+    wait_for(
+        lambda: words in str(cluster.status(name).get("conditions")),
+        f"status to say {words!r}",
+        20,
+        describe=lambda: cluster.status(name),
+    )
+
+
+def newcomers(cluster, originals):
+    return [pod for pod in cluster.pods() if pod["metadata"]["name"] not in originals]
+
+
 def names(items):
     return {item["metadata"]["name"] for item in items}

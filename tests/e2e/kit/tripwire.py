@@ -23,6 +23,7 @@ class Tripwire:
 
     `allow(namespace, n)` admits n more writes for that namespace and answers 503 to the rest.
     Writes to nodes are put down to the namespace that was named last.
+    `intercept(request)` runs while each write waits; it may return a status to refuse it with.
     """
 
     def __init__(self, cluster):
@@ -31,6 +32,7 @@ class Tripwire:
         self._left = {}
         self._last = None
         self.tripped = set()
+        self.intercept = lambda request: None
         certificate = issue(LOOPBACK, datetime.now(UTC))
         server = self._serve(certificate)
         cluster.cleanup.callback(server.server_close)
@@ -56,6 +58,11 @@ class Tripwire:
         self._api.delete("configmaps", NAME, "default")
         return False
 
+    def _refusal(self, request):
+        if not self._admits(request):
+            return 503
+        return None if request["dryRun"] else self.intercept(request)
+
     def _admits(self, request):
         if request["userInfo"]["username"] != ACCOUNT:
             return False
@@ -70,7 +77,7 @@ class Tripwire:
             return self._left[namespace] >= 0
 
     def _serve(self, certificate):
-        admits = self._admits
+        refusal = self._refusal
 
         class Handler(BaseHTTPRequestHandler):
             protocol_version = "HTTP/1.1"
@@ -79,9 +86,10 @@ class Tripwire:
             def do_POST(self):
                 review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 request = review.pop("request")
-                response = {"uid": request["uid"], "allowed": admits(request)}
-                if not response["allowed"]:
-                    response["status"] = {"code": 503, "message": "tripped"}
+                code = refusal(request)
+                response = {"uid": request["uid"], "allowed": not code}
+                if code:
+                    response["status"] = {"code": code, "message": "tripped"}
                 body = json.dumps(review | {"response": response}).encode()
                 self.send_response(200)
                 self.send_header("Content-Type", "application/json")

@@ -1,0 +1,141 @@
+"""Moves whose writes or replacements the API server refuses."""
+
+import pytest
+
+from respread.sandbox.builders import budget, deployment, policy, rolling, stateful_set
+from respread.sandbox.waiting import wait_for
+from tests.e2e.kit.outcomes import evictions, settle
+from tests.e2e.kit.scenes import PREFERS_A, mid_surge, names, quota, wait_told
+from tests.e2e.kit.tripwire import Tripwire
+
+EVICT = policy(rebalance={"strategy": "Evict"})
+
+
+def lopsided(cluster, workload):
+    cluster.add_zones("ab")
+    cluster.place(workload, {"a1": 2})
+    return names(cluster.pods())
+
+
+def refusing(cluster, resource, code):
+    def intercept(request):
+        asked = "/".join(
+            filter(None, (request["resource"]["resource"], request.get("subResource")))
+        )
+        return code if asked == resource else None
+
+    tripwire = Tripwire(cluster)
+    tripwire.intercept = intercept
+    return tripwire
+
+
+def test_no_pod_is_evicted_from_a_namespace_that_is_over_its_quota(cluster, operator):
+    lopsided(cluster, deployment())
+    quota(cluster, 1)
+    cluster.apply(EVICT)
+    wait_told(cluster, "exceeded quota")
+    assert evictions(operator) == []
+
+
+def test_no_pod_is_evicted_whose_service_account_has_gone(cluster, operator):
+    cluster.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "own"}})
+    lopsided(cluster, deployment(pod_spec={"serviceAccountName": "own"}))
+    cluster.delete("serviceaccounts", "own")
+    cluster.apply(EVICT)
+    wait_told(cluster, "service account")
+    assert evictions(operator) == []
+
+
+def test_no_pod_of_a_stateful_set_is_evicted_past_a_new_limit_range(cluster, operator):
+    lopsided(cluster, stateful_set("web", requests={"cpu": "100m"}))
+    spec = {"limits": [{"type": "Container", "min": {"cpu": "1"}}]}
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "floor"}, "spec": spec}
+    )
+    cluster.apply(EVICT)
+    wait_told(cluster, "minimum cpu usage")
+    assert evictions(operator) == []
+
+
+def test_a_refused_nomination_leaves_no_replacement_behind_its_gate(cluster, operator):
+    lopsided(cluster, deployment(affinity=PREFERS_A))
+    refusing(cluster, "pods/status", 403)
+    cluster.apply(EVICT)
+    wait_told(cluster, "tripped")
+    cluster.wait_no_leftovers(10)
+    cluster.wait_available()
+
+
+def test_a_move_whose_writes_keep_failing_still_ends_with_its_policy(cluster, operator):
+    lopsided(cluster, deployment(affinity=PREFERS_A))
+    refusing(cluster, "pods/status", 503)
+    cluster.apply(EVICT)
+    wait_for(lambda: [w for w in operator.writes() if w.code == 503], "a nomination to fail")
+    cluster.delete("spreadpolicies", "web")
+    cluster.wait_no_leftovers(10)
+    cluster.wait_available()
+
+
+def test_a_release_that_fails_is_not_begun_again_and_again(cluster, operator):
+    originals = lopsided(cluster, deployment())
+    refusing(cluster, "pods", 503)
+    cluster.apply(policy())
+    wait_told(cluster, "tripped")
+    assert settle(cluster, [2, 0], reason="BackingOff")
+    assert names(cluster.pods()) == originals
+
+
+def test_nothing_is_evicted_if_a_pod_fails_just_after_the_last_check(cluster, operator):
+    last = max(lopsided(cluster, deployment()))
+    tripwire = Tripwire(cluster)
+
+    def fail_a_pod(_):
+        tripwire.intercept = lambda request: None
+        cluster.set_pod_ready(last, False)
+
+    tripwire.intercept = fail_a_pod
+    cluster.apply(EVICT)
+    wait_for(lambda: cluster.events("MoveAbandoned") or evictions(operator), "the move's start")
+    assert evictions(operator) == []
+
+
+def test_a_quota_that_refuses_the_surge_while_no_operator_runs(cluster, start_operator):
+    operator = start_operator()
+    originals = lopsided(cluster, deployment(strategy=rolling(1, 0)))
+    cluster.sandbox.controller_manager.freeze()
+    cluster.apply(policy())
+    wait_for(lambda: cluster.list("pods", labels="respread.io/released"), "the release")
+    operator.kill()
+    hard = {"hard": {"pods": "2"}}
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "cap"}, "spec": hard}
+    )
+    cluster.patch(
+        "resourcequotas", "cap", {"status": hard | {"used": {"pods": "2"}}}, subresource="status"
+    )
+    cluster.sandbox.controller_manager.thaw()
+    wait_for(lambda: "ReplicaFailure" in str(cluster.list("replicasets")), "the refusal")
+    operator.start()
+    wait_told(cluster, "SurgeBlocked")
+    cluster.wait_no_leftovers()
+    assert names(cluster.pods()) == originals
+
+
+@pytest.mark.parametrize("obstacle", ["budget", "admission"])
+def test_a_move_that_cannot_end_says_why_and_gives_up_its_slot(cluster, start_operator, obstacle):
+    start_operator("--max-in-flight", "1")
+    tripwire = Tripwire(cluster)
+    seen, _ = mid_surge(cluster, timeout="4s")
+    if obstacle == "budget":
+        # An undo would take the Ready newcomer, and ask no budget.
+        cluster.apply(budget(min_available=5))
+        cluster.release_readiness()
+    else:
+        tripwire.intercept = lambda request: request["namespace"] == cluster.namespace and 403
+    wait_told(cluster, "disruption budget" if obstacle == "budget" else "tripped")
+
+    other = cluster.within(cluster.add_namespace())
+    other.place(deployment(), {"a1": 2})
+    other.apply(policy())
+    other.wait_reason("web", "WithinMaxSkew", 20)
+    assert (seen.moves, len(cluster.pods())) == (0, 5)
