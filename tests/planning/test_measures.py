@@ -6,7 +6,19 @@ from respread.model.marks import HOSTNAME, TEMPLATE_HASH, ZONE
 from respread.model.plan import LISTED_EMPTY_DOMAINS
 from respread.model.reasons import Reason
 from respread.model.selector import Selector
-from tests.planning.builders import after, hard, hosts, owner, reasons, shape, soft, term, zones
+from tests.planning.builders import (
+    Cluster,
+    after,
+    hard,
+    hosts,
+    owner,
+    plan_for,
+    reasons,
+    shape,
+    soft,
+    term,
+    zones,
+)
 from tests.planning.solving import solved
 
 
@@ -153,3 +165,45 @@ def test_a_constraint_that_mixes_revisions_gets_advice_when_skewed():
 
     assert "matchLabelKeys" in advice(3, 1)[0]
     assert advice(2, 2) == advice(3, 1, match_label_keys=(TEMPLATE_HASH,)) == ()
+
+
+def test_a_cause_that_holds_back_two_constraints_is_told_once():
+    keys = (ZONE, HOSTNAME)
+    protected = solved(zones((3, 0), 0, 0, keys=keys).with_protected("a1"))
+    assert reasons(protected) == [Reason.PODS_PROTECTED]
+    assert "in zone b" in message(solved(zones(3, 0, keys=keys).with_full("b1")))
+
+
+@pytest.mark.parametrize("tainted", [False, True])
+def test_pods_on_a_node_in_no_domain_do_not_pass_for_well_spread(tainted):
+    cluster = zones(0, 0, 4, keys=(ZONE, HOSTNAME))
+    plan = plan_for(cluster.with_taint("c1") if tainted else cluster.with_node("c1"))
+    assert plan.moves == ()
+    assert "not counting 4 pods" in plan.message
+    assert "Pods on node c1 are not counted" in plan.advice[0]
+
+
+def test_pods_on_a_cordoned_host_call_for_no_advice():
+    assert solved(hosts(1, 1, 3).with_cordoned("n3")).advice == ()
+
+
+def test_a_misspelt_key_shows_in_the_message():
+    plan = plan_for(zones(4, 0, keys=("zone",)))
+    assert "no node that these pods can use has the label zone" in plan.message
+
+
+def test_a_canary_is_not_advised_to_count_only_its_own_revision():
+    shared = shape(spreads=(soft(ZONE, selector=Selector.of({"tier": "front"})),))
+    fields = {"shape": shared, "labels": {"tier": "front"}}
+    cluster = zones(3, 0, keys=(), **fields).with_workload("canary", {"a1": 1}, **fields)
+    plan = solved(cluster.changing_policy(selector={}))
+    assert (len(plan.moves), plan.advice) == (2, ())
+
+
+def test_a_plan_that_is_cut_short_says_so():
+    cluster = Cluster().with_policy(keys=(ZONE, "power"))
+    for number in range(60):
+        cluster.with_node(f"n{number}", "abc"[number % 3], {"power": "xy"[number % 2]})
+    plan = solved(cluster.with_workload("web", {f"n{3 * n}": 60 for n in range(20)}))
+    assert 1 < plan.measures[0].skew_after < plan.measures[0].skew
+    assert "only the first part of the plan" in plan.advice[0]
