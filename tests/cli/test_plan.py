@@ -146,3 +146,31 @@ def test_what_cannot_be_planned_gets_one_line(tmp_path, items, words):
     assert (result.exit_code, result.stdout) == (1, "")
     (line,) = result.stderr.splitlines()
     assert words in line and path in line
+
+
+@pytest.mark.parametrize(
+    ("status", "reason"),
+    [
+        ({"phase": "Running"}, "Rebalancing"),
+        ({}, "Rebalancing"),
+        (None, "Rebalancing"),
+        ({"phase": "Pending"}, "WorkloadBusy"),
+        (
+            {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]},
+            "WorkloadBusy",
+        ),
+    ],
+)
+def test_a_hand_written_pod_is_ready_unless_its_status_says_otherwise(status, reason):
+    written = [pod(f"web-{number}", "a1") | {"status": status} for number in range(2)]
+    (found,) = plan_json([node("a1", "a"), node("b1", "b"), *written])["policies"]
+    assert found["reason"] == reason
+
+
+def test_an_audit_does_not_hide_pods_that_it_could_not_count():
+    bare = node("edge", "")
+    del bare["metadata"]["labels"][ZONE]
+    quiet = [pod(f"{app}-0", "a1", app) for app in ("one", "two", "three")]
+    text = text_of([node("a1", "a"), bare, *quiet, pod("web-0", "edge"), pod("web-1", "edge")])
+    assert "Pods on node edge are not counted" in text
+    assert "Deployment/one" not in text

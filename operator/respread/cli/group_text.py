@@ -26,7 +26,8 @@ def colour_of(reason: str) -> str | None:
 
 def needs_attention(group: Group) -> bool:
     busy = group.moves or group.in_flight or group.bindings or group.placeholders or group.blockers
-    return bool(busy or group.pending) or not (group.balanced or group.reason == Reason.SHADOWED)
+    settled = group.balanced or group.reason == Reason.SHADOWED
+    return bool(busy or group.pending or group.advice) or not settled
 
 
 def group_lines(

@@ -34,6 +34,14 @@ class Found(NamedTuple):
     unplaced: bool  # it needs a namespace, and names none
 
 
+class _PodStatus(msgspec.Struct):
+    phase: str | None = None
+    conditions: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
+
+
+_pod_status = msgspec.json.Decoder(_PodStatus | None).decode
+
+
 @dataclass
 class Contents:
     operator_namespace: str
@@ -160,11 +168,17 @@ def _policy(manifest: Manifest) -> Policy:
 def _completed(decoded: decode.Decoded, manifest: Manifest) -> Item:
     """Gives a hand-written pod or node what a kubelet would have."""
     item = decoded.item
-    if isinstance(item, Pod) and item.node and not manifest.has_status:
+    if isinstance(item, Pod) and item.node and not item.ready and _silent_on_readiness(manifest):
         return replace(item, ready_since=item.created)
     if isinstance(item, Node) and not decoded.uid and "pods" not in item.allocatable:
         return replace(item, allocatable={**item.allocatable, "pods": _USUAL_POD_LIMIT})
     return item
+
+
+def _silent_on_readiness(manifest: Manifest) -> bool:
+    """A kubelet never reports a pod as Running without its conditions."""
+    status = _pod_status(manifest.status) if len(manifest.status) else None
+    return status is None or (status.phase in (None, "Running") and not len(status.conditions))
 
 
 def _placed(item: Item, namespace: str) -> Item:

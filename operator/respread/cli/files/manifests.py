@@ -22,7 +22,7 @@ class Manifest(NamedTuple):
     kind: str
     namespace: str
     name: str
-    has_status: bool
+    status: msgspec.Raw  # empty if it has none
     raw: msgspec.Raw
     document: Document
 
@@ -101,6 +101,6 @@ def _opened(
     elif kind:
         names = header.metadata or _Names()
         namespace, name = str(names.namespace or ""), str(names.name or "")
-        yield Manifest(api_version, kind, namespace, name, len(header.status) > 4, raw, document)
+        yield Manifest(api_version, kind, namespace, name, header.status, raw, document)
     elif len(raw) > len(b"{}"):
         raise NoKind(f"{where}an object has no `kind`")
