@@ -46,6 +46,15 @@ class _Body(NamedTuple):
     status: Status | None
 
 
+def _read(body: Json) -> Policy | InvalidPolicy:
+    try:
+        return decode.policy(body)
+    except Exception as error:  # Left unread, it would keep every replica from leading.
+        log.exception("cannot read a policy")
+        known = msgspec.convert(body, _Listed).metadata
+        return InvalidPolicy(error=f"spec: {error!r}", **msgspec.structs.asdict(known))
+
+
 class Inbox:
     def __init__(self, api: Api, picture: Picture) -> None:
         self._api = api
@@ -78,7 +87,7 @@ class Inbox:
             status = msgspec.convert(body.get("status"), Status | None)
         except msgspec.ValidationError:
             status = None
-        self._bodies[key] = _Body(version, decode.policy(body), status)
+        self._bodies[key] = _Body(version, _read(body), status)
         if known and known.status != status:
             self.touched.add(key)
         self._settle(key)
@@ -100,6 +109,8 @@ class Inbox:
                 except ApiError as error:
                     log.warning("cannot fetch a policy", policy="/".join(key), cause=str(error))
                     break
+                except Exception:  # One tenant's policy must not end the process.
+                    log.exception("cannot take in a policy", policy="/".join(key))
             if self._lagging:
                 self._behind.set()
 

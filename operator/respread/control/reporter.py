@@ -13,6 +13,8 @@ from respread.model.reasons import Reason
 from respread.model.status import Status
 from respread.planning.summary import about
 
+# Events for one change of status, worst group first. A policy may have thousands of groups.
+MAX_NEWS = 10
 # States that come and go in the ordinary course of things.
 _UNREMARKABLE = {
     Reason.REBALANCING,
@@ -62,7 +64,7 @@ class Reporter:
         ]
         if not status.groups:
             news.append((plan.reason, plan.message))
-        for reason, message in news:
+        for reason, message in news[:MAX_NEWS]:
             if reason is not Reason.NO_PODS:
                 warning = reason not in _UNREMARKABLE
                 self._context.post(

@@ -169,7 +169,11 @@ class Api:
             return await response.read()
 
     async def send(self, method: str, path: str, body: object = None, **options: Any) -> Json:
-        answer: Json = msgspec.json.decode(await self.raw(method, path, body, **options))
+        raw = await self.raw(method, path, body, **options)
+        try:
+            answer: Json = msgspec.json.decode(raw)
+        except (msgspec.DecodeError, UnicodeError) as error:  # from a proxy, say
+            raise ApiError(0, f"{self.server} did not answer in JSON: {raw[:80]!r}") from error
         return answer
 
     async def find(self, path: str, timeout: float = PROMPT) -> Json | None:
