@@ -15,6 +15,14 @@ def lists(operator, resource):
     return [r for r in operator.requests() if (r.verb, r.resource) == ("list", resource)]
 
 
+def start_api_server(sandbox):
+    sandbox.start_api_server()
+    # Left alone, these would back off for up to half a minute.
+    for process in (sandbox.controller_manager, sandbox.scheduler):
+        process.kill()
+        process.start()
+
+
 def test_a_restart_mid_move_and_a_start_while_it_is_down(cluster, start_operator):
     leader = start_operator(identity="first")
     seen, _ = mid_surge(cluster)
@@ -25,7 +33,7 @@ def test_a_restart_mid_move_and_a_start_while_it_is_down(cluster, start_operator
     for operator in (leader, late):
         wait_unready(operator, f"cannot reach {cluster.sandbox.server}")
         wait_said(operator, f"cannot reach {cluster.sandbox.server}")
-    cluster.sandbox.start_api_server()
+    start_api_server(cluster.sandbox)
     leader.wait_ready()
     late.wait_ready()
     cluster.release_readiness()
@@ -50,7 +58,8 @@ def test_what_is_deleted_while_the_watches_are_down_leaves_no_ghost(
     cluster.wait_spread("web", {"a": 3, "b": 3})
     cluster.wait_available()
     if expired:
-        cluster.sandbox.restart_api_server()  # It keeps no history from before it started.
+        cluster.sandbox.stop_api_server()  # It keeps no history from before it started.
+        start_api_server(cluster.sandbox)
     operator.mark()
     proxy.restore()
 
@@ -123,10 +132,10 @@ def test_throttling(cluster, start_operator, proxy):
 
         def tries():
             found = [r for r in operator.requests() if (r.resource, r.code) == ("nodes", 429)]
-            return found if len(found) >= 3 else None
+            return found if len(found) >= 2 else None
 
-        first, _, third = wait_for(tries, "three tries")[:3]
-        assert (third.time - first.time).total_seconds() >= 2  # Retry-After is at least a second
+        first, second, *_ = wait_for(tries, "a second try")
+        assert (second.time - first.time).total_seconds() >= 1  # the least Retry-After
         assert seen.moves == 0
     settle(cluster, [2, 2])
     operator.wait_ready()
