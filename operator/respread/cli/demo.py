@@ -42,6 +42,8 @@ def demo(story: str, keep: bool) -> None:
             told = True
             if keep:
                 stage.stay()
+            others = " or ".join(name for name in STORIES if name != story)
+            stage.note(f"Next: the story {others}, or --keep to look around.")
     except SandboxError as error:
         raise click.ClickException(str(error)) from error
     except _Interrupted as interrupted:

@@ -2,6 +2,7 @@
 
 import shlex
 import signal
+import sysconfig
 import textwrap
 import time
 from collections import Counter
@@ -11,23 +12,22 @@ from typing import Self
 
 import yaml
 from rich.console import Console
+from rich.live import Live
 from rich.text import Text
 
+from respread.cli.demo_rows import ZONES, Moment, row, spelled
 from respread.sandbox import Sandbox, SandboxError
 from respread.sandbox.api import Object
 from respread.sandbox.follower import Follower
 from respread.sandbox.install import install
 from respread.sandbox.nodes import node
-from respread.sandbox.objects import ZONE, condition
+from respread.sandbox.objects import ZONE, condition, is_ready
 from respread.sandbox.recorder import Record, Recorder
 from respread.sandbox.runner import Operator
 
-ZONES = ("a", "b", "c")
 APP = "web"
 NAMESPACE = "default"
 
-_COLOURS = ("cyan", "magenta", "yellow")
-_BAR_WIDTH = 7
 _TIMEOUT = 180
 
 
@@ -37,11 +37,14 @@ class Stage:
     def __init__(self) -> None:
         self.console = Console(highlight=False, markup=False, emoji=False)
         self.balanced: Object = {}
-        self._zone_of: dict[str, str] = {}
-        self._last_row = ""
+        self.replicas = 0
+        self._nodes: dict[str, Object] = {}
+        self._shown: Moment | None = None
+        self._reason: str | None = None
 
     def __enter__(self) -> Self:
-        self.say("Starting etcd, kube-apiserver, kube-scheduler and kube-controller-manager.")
+        programs = "etcd, kube-apiserver, kube-scheduler and kube-controller-manager"
+        self.console.print(f"Starting {programs}.", style="bold")
         self.note("They are the real ones, on loopback. The kubelets are simulated.")
         with ExitStack() as exits:
             self.exits = exits
@@ -58,6 +61,7 @@ class Stage:
     def start(self, zones: Sequence[str], *, full: bool = False) -> None:
         """Add a node to each zone, and start the operator."""
         self.note(f"Installing respread: kubectl apply -k manifests/{'full' if full else 'base'}")
+        self.note("To be brief, it will not wait for skew to last or for nodes to age.")
         install(self.sandbox, full=full)
         self._operator = Operator(self.sandbox, full=full).start(wait=False)
         self.exits.callback(self._operator.kill)
@@ -81,46 +85,52 @@ class Stage:
 
     @property
     def layout(self) -> tuple[int, ...]:
-        return self._layout(self.seen)
+        return self._moment().layout
 
     def say(self, text: str) -> None:
         self.console.print()
         self.console.print(text, style="bold")
-        self._last_row = ""
 
     def note(self, text: str) -> None:
         self.console.print(text)
 
     def show_until(self, reached: Callable[[], object], what: str) -> None:
         """Print a row for each change until `reached`."""
-        deadline = time.monotonic() + _TIMEOUT
-        while not reached():
-            self._show()
-            self._operator.process.check()
-            if time.monotonic() > deadline:
-                raise SandboxError(
-                    f"waited {_TIMEOUT} s for {what}, but the pods are at {spelled(self.layout)}. "
-                    f"{self.balanced.get('message', '')}\n"
-                    f"The operator's last lines:\n{self._operator.process.tail(10)}"
-                )
-            time.sleep(0.05)
-        self._recorder.read()
+        self._wait(reached, what, self._show)
         self._show()
 
-    def show_until_settled(self, *counts: int) -> None:
-        """Until the zones hold these counts, in any order, and all those pods are Ready."""
-        self.show_until(
-            lambda: sorted(self.layout) == sorted(counts) and self.seen.ready == sum(counts),
-            f"{spelled(counts)} Ready pods",
-        )
+    def skip_until(self, reached: Callable[[], object], what: str) -> None:
+        """Print only the row that it ends on. A terminal shows the others in its place."""
+        with ExitStack() as exits:
+            live = Live(console=self.console, auto_refresh=False, transient=True)
+            if self.console.is_interactive and self.console.file.isatty():
+                exits.enter_context(live)
+
+            def draw() -> None:
+                live.update(self._row(self._moment()), refresh=live.is_started)
+
+            self._wait(reached, what, draw)
+        self._show(explain=False)
+
+    def has_node(self, zone: str) -> bool:
+        return any(_zone(each) == zone for each in list(self._nodes.values()))
+
+    def settled(self, *counts: int) -> bool:
+        """The zones hold these counts, in any order, and all those pods are Ready."""
+        return sorted(self.layout) == sorted(counts) and self.seen.ready == sum(counts)
+
+    def skip_until_settled(self, *counts: int) -> None:
+        self.skip_until(lambda: self.settled(*counts), f"{spelled(counts)} Ready pods")
 
     def stay(self) -> None:
         self.say("The cluster stays up until Ctrl-C. In another terminal:")
+        path = f"{self.sandbox.bin}:{sysconfig.get_path('scripts')}"
         for line in (
             f"export KUBECONFIG={shlex.quote(str(self.sandbox.kubeconfig))}",
             f"export KUBECACHEDIR={shlex.quote(self.sandbox.env['KUBECACHEDIR'])}",
-            f'export PATH={shlex.quote(str(self.sandbox.bin))}:"$PATH"',
+            f'export PATH={shlex.quote(path)}:"$PATH"',
             "kubectl get spread,pods -o wide",
+            "respread status",
         ):
             self.console.print(f"  {line}", soft_wrap=True)
         while True:
@@ -131,33 +141,52 @@ class Stage:
         follower.start()
         self.exits.callback(follower.stop)
 
-    def _see_node(self, _: str, seen: Object | None) -> None:
+    def _see_node(self, uid: str, seen: Object | None) -> None:
         if seen:
-            self._zone_of[seen["metadata"]["name"]] = seen["metadata"]["labels"].get(ZONE, "")
+            self._nodes[uid] = seen
+        else:
+            self._nodes.pop(uid, None)
 
     def _see_policy(self, _: str, seen: Object | None) -> None:
         self.balanced = condition(seen or {}, "Balanced")
 
-    def _layout(self, seen: Record) -> tuple[int, ...]:
-        counts = Counter(self._zone_of.get(name) for name in seen.nodes)
-        return tuple(counts[zone] for zone in ZONES)
+    def _wait(self, reached: Callable[[], object], what: str, draw: Callable[[], None]) -> None:
+        deadline = time.monotonic() + _TIMEOUT
+        while not reached():
+            draw()
+            self._operator.process.check()
+            if time.monotonic() > deadline:
+                raise SandboxError(
+                    f"waited {_TIMEOUT} s for {what}, but the pods are at {spelled(self.layout)}. "
+                    f"{self.balanced.get('message', '')}\n"
+                    f"The operator's last lines:\n{self._operator.process.tail(10)}"
+                )
+            time.sleep(0.05)
+        self._recorder.read()
 
-    def _show(self) -> None:
-        seen = self.seen
-        block = "#" if self.console.options.ascii_only else "█"
-        row = Text("  ")
-        for zone, colour, count in zip(ZONES, _COLOURS, self._layout(seen), strict=True):
-            row.append(f"{zone} {count} ").append((block * count).ljust(_BAR_WIDTH), colour)
-            row.append(" ")
-        row.append(
-            f" Ready {seen.ready:2}", "green" if seen.ready >= seen.ready_at_start else "red"
-        )
-        if reason := self.balanced.get("reason"):
-            row.append(f"  {reason}", "dim")
-        if row.plain != self._last_row:
-            self._last_row = row.plain
-            self.console.print(row, soft_wrap=True)
+    def _moment(self) -> Moment:
+        seen, nodes = self.seen, list(self._nodes.values())
+        troubles = []
+        for zone in ZONES:
+            readiness = [is_ready(each) for each in nodes if _zone(each) == zone]
+            troubles.append("" if any(readiness) else "down" if readiness else "no node")
+        zone_of = {each["metadata"]["name"]: _zone(each) for each in nodes}
+        counts = Counter(map(zone_of.get, seen.nodes))
+        return Moment(tuple(counts[zone] for zone in ZONES), tuple(troubles), seen.ready)
+
+    def _row(self, now: Moment, before: Moment | None = None) -> Text:
+        return row(now, before, self.replicas, ascii_only=self.console.options.ascii_only)
+
+    def _show(self, *, explain: bool = True) -> None:
+        """Print what has changed since it was last printed."""
+        now = self._moment()
+        if now != self._shown:
+            self.console.print(self._row(now, self._shown if explain else None), soft_wrap=True)
+            self._shown = now
+        if (reason := self.balanced.get("reason")) != self._reason:
+            self._reason = reason
+            self.console.print(f"  The policy reports {reason}.", style="dim")
 
 
-def spelled(layout: Sequence[int]) -> str:
-    return "/".join(map(str, layout))
+def _zone(seen: Object) -> str:
+    return str(seen["metadata"]["labels"].get(ZONE, ""))

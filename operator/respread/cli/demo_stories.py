@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable
 
-from respread.cli.demo_stage import APP, NAMESPACE, ZONES, Stage, spelled
+from respread.cli.demo_rows import ZONES, spelled
+from respread.cli.demo_stage import APP, NAMESPACE, Stage
 from respread.sandbox import SandboxError
 from respread.sandbox.api import Object
 from respread.sandbox.autoscaler import Autoscaler, NodeGroup
@@ -15,11 +16,11 @@ def zone_back(stage: Stage) -> None:
     stage.start(ZONES)
     stage.say("A Deployment of 12 pods asks to be spread over zones a, b and c.")
     _deploy(stage, 12, {"nodeTaintsPolicy": "Honor"})
-    stage.show_until_settled(4, 4, 4)
+    stage.skip_until_settled(4, 4, 4)
 
     stage.say("Zone c goes down. Kubernetes replaces its pods in the other two.")
     _lose_zone(stage)
-    stage.show_until_settled(6, 6, 0)
+    stage.skip_until_settled(6, 6, 0)
 
     stage.say("Zone c is back, and stays empty: the constraint only ever places new pods.")
     stage.sandbox.nodes.set_ready("c1")
@@ -32,10 +33,10 @@ def zone_back(stage: Stage) -> None:
 def empty_zone(stage: Stage) -> None:
     stage.start(ZONES[:2])
     groups = [NodeGroup(zone) for zone in ZONES]
-    autoscaler = stage.exits.enter_context(Autoscaler(stage.sandbox, groups, delay=3))
+    stage.exits.enter_context(Autoscaler(stage.sandbox, groups, delay=2))
     stage.say("A Deployment of 6 pods asks to be spread over zones, but zone c has no node.")
     _deploy(stage, 6)
-    stage.show_until_settled(3, 3, 0)
+    stage.skip_until_settled(3, 3, 0)
     stage.note("The scheduler knows of no zone c, so nothing asks for a node there.")
 
     def prewarm() -> None:
@@ -43,12 +44,12 @@ def empty_zone(stage: Stage) -> None:
         stage.apply_policy(policy(APP, constraints=[constraint], prewarm={"mode": "OnDemand"}))
         stage.show_until(lambda: _placeholders(stage), "a placeholder")
         stage.note("Placeholder pods now ask for room in zone c.")
-        stage.show_until(lambda: autoscaler.added, "a node in zone c")
-        stage.note(f"The simulated autoscaler has added node {autoscaler.added[0]}.")
+        stage.show_until(lambda: stage.has_node("c"), "a node in zone c")
+        stage.note("The simulated autoscaler has added a node for them.")
 
     stage.say("Apply a SpreadPolicy that names all three zones, and may prewarm them.")
     _rebalance(stage, prewarm, (2, 2, 2), moves=2)
-    stage.show_until(lambda: not _placeholders(stage), "the placeholders to go")
+    stage.skip_until(lambda: not _placeholders(stage), "the placeholders to go")
     stage.note("No placeholder remains.")
 
 
@@ -56,11 +57,11 @@ def outage(stage: Stage) -> None:
     stage.start(ZONES, full=True)
     stage.say("A Deployment of 9 pods insists on being spread over zones a, b and c.")
     _deploy(stage, 9)
-    stage.show_until_settled(3, 3, 3)
+    stage.skip_until_settled(3, 3, 3)
 
     stage.say("Zone c goes down.")
     _lose_zone(stage)
-    stage.show_until(lambda: _unschedulable(stage) == 3, "the scheduler to refuse 3 replacements")
+    stage.skip_until(lambda: _unschedulable(stage) == 3, "the scheduler to refuse 3 replacements")
     stage.note(
         f"{_unschedulable(stage)} replacements stay Pending, though a and b have room: "
         "zone c still counts."
@@ -68,7 +69,7 @@ def outage(stage: Stage) -> None:
 
     stage.say("Apply a SpreadPolicy that lets them run in the zones that are left.")
     stage.apply_policy(policy(APP, pending={"whenSkewed": "ScheduleAnyway", "after": "2s"}))
-    stage.show_until_settled(5, 4, 0)
+    stage.show_until(lambda: stage.settled(5, 4, 0), "9 Ready pods")
     stage.note(f"All {stage.seen.ready} pods run through the outage, at {spelled(stage.layout)}.")
 
     stage.say("Zone c is back. respread restores the spread.")
@@ -95,6 +96,7 @@ def _deploy(stage: Stage, replicas: int, spread: Object | None = None) -> None:
         ready_after=1,
         pod_spec={"tolerations": [impatience]},
     )
+    stage.replicas = replicas
     stage.api.apply(workload, NAMESPACE)
 
 

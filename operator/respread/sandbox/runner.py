@@ -38,7 +38,8 @@ class Operator:
         address = f"{LOOPBACK}:{sandbox.free_port()}"
         self.url = f"http://{address}"
         self.webhook_url = f"https://{LOOPBACK}:{sandbox.free_port()}" if webhook else None
-        env = {"KUBECONFIG": str(self.kubeconfig), **(env or {})}
+        # The Kubernetes client leaves a temporary file behind when it is killed.
+        env = {"KUBECONFIG": str(self.kubeconfig), "TMPDIR": str(sandbox.folder), **(env or {})}
         argv = [*RESPREAD, "run", "--listen", address, "--identity", identity]
         if "RESPREAD_MIN_NODE_AGE" not in env:
             argv += ["--min-node-age", "0s"]
