@@ -19,6 +19,10 @@ from respread.model.snapshot import Change
 
 # Changes to a policy's status within this time go out as one write.
 STATUS_REST = 0.25
+# While nothing moves, changes within this time are planned together, which costs less CPU.
+PLANNING_REST = 0.1
+# An admission request needs about this many turns of the event loop.
+TURNS_BETWEEN_GROUPS = 5
 
 
 class Term:
@@ -75,6 +79,7 @@ class Term:
 
     async def _reconcile(self) -> None:
         context, fleet, picture = self._context, self._context.fleet, self._context.picture
+        rested = True
         while True:
             await picture.until(lambda: picture.fresh)
             while self._bereft:
@@ -89,8 +94,13 @@ class Term:
                     self._act_on(key)
             self._starter.dispatch()
             if busy:
-                # One group a turn, so that the webhook and the Lease are never kept waiting.
-                await asyncio.sleep(0)
+                # So that the webhook and the Lease never wait for more than a group or two.
+                for _ in range(TURNS_BETWEEN_GROUPS):
+                    await asyncio.sleep(0)
+                rested = False
+            elif not (rested or self.in_flight):
+                await asyncio.sleep(PLANNING_REST)
+                rested = True
             else:
                 wake = fleet.next_wake()
                 await picture.stirred(None if wake is None else max(wake - now, 0.005))
