@@ -1,5 +1,7 @@
 """Binding pods that only their hard spread constraints keep Pending."""
 
+import pytest
+
 from tests.e2e.kit import HOST, ZONE, condition, deployment, holds, policy, wait_for
 from tests.e2e.kit.outcomes import settle
 from tests.e2e.kit.scenes import names
@@ -119,6 +121,15 @@ def test_observe_status_and_plan_show_the_bindings_that_are_then_made(cluster, s
     cluster.apply(binding("ScheduleAnyway"))
     cluster.wait_available()
     assert all(cluster.get("pods", b["pod"])["spec"]["nodeName"] == b["node"] for b in shown)
+
+
+@pytest.mark.expects_forbidden
+def test_the_flag_without_the_right_to_bind_is_reported(cluster, start_operator):
+    start_operator("--allow-binding")
+    outage(cluster, {"a1": 1, "b1": 1}, 1)
+    cluster.apply(binding("ScheduleAnyway"))
+    event, *_ = wait_for(lambda: cluster.events("BindingRefused"), "a warning")
+    assert (event["type"], "pods/binding" in event["message"]) == ("Warning", True)
 
 
 def test_binding_needs_the_administrators_leave(cluster, operator):

@@ -2,16 +2,17 @@
 
 import pytest
 
-from tests.e2e.kit import HOST, ZONE, deployment, policy
+from respread.kube.webhook import PROBE_ANSWER, PROBE_POD
+from tests.e2e.kit import HOST, ZONE, deployment, policy, wait_for
 from tests.e2e.kit.outcomes import evictions, settle
 from tests.e2e.kit.scenes import PREFERS_A
 from tests.e2e.kit.upkeep import pod_writes
 
 
 def inject(cluster, how, constraints=(ZONE,)):
-    """A policy that is Ready has its webhook in force."""
     cluster.apply(policy(constraints=constraints, prevent={"injectConstraints": how}))
-    cluster.wait_reason("web", "NoPods")
+    probe = ("run", PROBE_POD, "--image=probe", "--dry-run=server")
+    wait_for(lambda: PROBE_ANSWER in cluster.kubectl(*probe, check=False).stderr, "the webhook")
 
 
 def constraints_of(pod):

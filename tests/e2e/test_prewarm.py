@@ -63,30 +63,6 @@ def test_a_missing_zone_gets_a_node_before_any_pod_moves(cluster, operator):
     assert len(cluster.events("PlaceholderCreated")) == 2
 
 
-def test_with_no_webhook_placeholders_hold_a_young_node_and_then_make_way(cluster, start_operator):
-    start_operator("--min-node-age", "3s", webhook=False)
-    seen = two_zones_of_three(cluster, hard=ZONE)
-    autoscaler = cluster.autoscale(NodeGroup("c", cpu=2), delay=0.5, idle=1)
-    cluster.apply(on_demand())
-    settle(cluster, [2, 2, 2])
-    assert (seen.moves, seen.dip, len(seen.created)) == (2, 0, 2)
-    assert (autoscaler.added, autoscaler.removed) == (["c-auto1"], [])
-    joined = condition(cluster.api.get("nodes", "c-auto1"), "Ready")["lastTransitionTime"]
-    moved = cluster.get("pods", seen.created[0])["metadata"]["creationTimestamp"]
-    assert (datetime.fromisoformat(moved) - datetime.fromisoformat(joined)).total_seconds() >= 3
-
-
-def test_with_no_webhook_a_waiting_placeholder_does_not_take_a_moves_room(cluster, start_operator):
-    start_operator(webhook=False)
-    seen = two_zones_of_three(cluster)
-    cluster.apply(on_demand())
-    wait_placeholders(cluster, "cc")
-    cluster.add_node("c1", "c", cpu=1)
-    wait_for(lambda: cluster.events("Moved"), "a move to the one slot", timeout=25)
-    wait_placeholders(cluster, "c")
-    assert (cluster.spread()["c"], seen.moves, seen.dip) == (1, 1, 0)
-
-
 def test_workloads_that_share_a_new_node_each_get_their_placeholders_room(cluster, operator):
     apps = ["web", "cart", "stock", "search"]
     cluster.add_zones("ab")
@@ -110,25 +86,6 @@ def test_a_full_zone_gets_a_node_and_its_tenants_stay(cluster, operator):
     settle(cluster, [2, 2, 2])
     assert (seen.moves, seen.dip, tenants.moves) == (2, 0, 0)
     assert autoscaler.added == ["c-auto1", "c-auto2"]
-
-
-def test_a_zone_that_is_out_of_stock_is_reported_and_left_for_a_while(cluster, start_operator):
-    operator = start_operator("--placeholder-timeout", "3s")
-    seen = two_zones_of_three(cluster)
-    autoscaler = cluster.autoscale(NodeGroup("c", in_stock=False))
-    cluster.apply(on_demand())
-    cluster.wait_reason("web", "PrewarmFailed")
-    cluster.wait_no_leftovers()
-    wait_for(lambda: "out of stock" in group_status(cluster)["message"], "the cause in status")
-    assert f"{ZONE}=c until 20" in group_status(cluster)["message"]
-    assert autoscaler.out_of_stock == {"c"}
-
-    operator.kill()
-    operator.start().wait_leading()
-    holds(lambda: not placeholders(cluster), "the back-off to outlast a restart", 1.5)
-    assert sorted(write.verb for write in pod_writes(operator)) == ["create"] * 2 + ["delete"] * 2
-    assert (evictions(operator), seen.created, seen.removed) == ([], [], [])
-    assert {event["type"] for event in cluster.events("PrewarmFailed")} == {"Warning"}
 
 
 def test_placeholders_pass_a_restricted_namespace_and_are_not_the_workloads(cluster, operator):
@@ -160,18 +117,6 @@ def test_a_quota_that_refuses_a_placeholder_is_reported(cluster, operator):
     assert (placeholders(cluster), seen.removed) == ([], [])
 
 
-def test_placeholders_go_with_their_policy_while_the_operator_is_down(cluster, start_operator):
-    operator = start_operator()
-    seen = two_zones_of_three(cluster)
-    cluster.apply(on_demand())
-    wait_placeholders(cluster, "cc")
-    operator.kill()
-    cluster.delete("spreadpolicies", "web")
-    # The garbage collector looks for new kinds, such as ours, every 30 s.
-    cluster.wait_no_leftovers(timeout=120)
-    assert seen.removed == []
-
-
 def test_observe_status_and_plan_show_the_placeholders_that_are_then_made(cluster, operator):
     two_zones_of_three(cluster)
     cluster.apply(on_demand(mode="Observe"))
@@ -199,3 +144,58 @@ def test_too_few_domains_with_no_names_asks_for_them(cluster, operator):
     cluster.apply(policy(constraints=[constraint], prewarm={"mode": "OnDemand"}))
     assert "domains" in cluster.wait_reason("web", "DomainMissing")["message"]
     assert placeholders(cluster) == []
+
+
+def test_with_no_webhook_placeholders_hold_a_young_node_and_then_make_way(cluster, start_operator):
+    start_operator("--min-node-age", "3s", webhook=False)
+    seen = two_zones_of_three(cluster, hard=ZONE)
+    autoscaler = cluster.autoscale(NodeGroup("c", cpu=2), delay=0.5, idle=1)
+    cluster.apply(on_demand())
+    settle(cluster, [2, 2, 2])
+    assert (seen.moves, seen.dip, len(seen.created)) == (2, 0, 2)
+    assert (autoscaler.added, autoscaler.removed) == (["c-auto1"], [])
+    joined = condition(cluster.api.get("nodes", "c-auto1"), "Ready")["lastTransitionTime"]
+    moved = cluster.get("pods", seen.created[0])["metadata"]["creationTimestamp"]
+    assert (datetime.fromisoformat(moved) - datetime.fromisoformat(joined)).total_seconds() >= 3
+
+
+def test_with_no_webhook_a_waiting_placeholder_does_not_take_a_moves_room(cluster, start_operator):
+    start_operator(webhook=False)
+    seen = two_zones_of_three(cluster)
+    cluster.apply(on_demand())
+    wait_placeholders(cluster, "cc")
+    cluster.add_node("c1", "c", cpu=1)
+    wait_for(lambda: cluster.events("Moved"), "a move to the one slot", timeout=25)
+    wait_placeholders(cluster, "c")
+    assert (cluster.spread()["c"], seen.moves, seen.dip) == (1, 1, 0)
+
+
+def test_a_zone_that_is_out_of_stock_is_reported_and_left_for_a_while(cluster, start_operator):
+    operator = start_operator("--placeholder-timeout", "3s")
+    seen = two_zones_of_three(cluster)
+    autoscaler = cluster.autoscale(NodeGroup("c", in_stock=False))
+    cluster.apply(on_demand())
+    cluster.wait_reason("web", "PrewarmFailed")
+    cluster.wait_no_leftovers()
+    wait_for(lambda: "out of stock" in group_status(cluster)["message"], "the cause in status")
+    assert f"{ZONE}=c until 20" in group_status(cluster)["message"]
+    assert autoscaler.out_of_stock == {"c"}
+
+    operator.kill()
+    operator.start().wait_leading()
+    holds(lambda: not placeholders(cluster), "the back-off to outlast a restart", 1.5)
+    assert sorted(write.verb for write in pod_writes(operator)) == ["create"] * 2 + ["delete"] * 2
+    assert (evictions(operator), seen.created, seen.removed) == ([], [], [])
+    assert {event["type"] for event in cluster.events("PrewarmFailed")} == {"Warning"}
+
+
+def test_placeholders_go_with_their_policy_while_the_operator_is_down(cluster, start_operator):
+    operator = start_operator()
+    seen = two_zones_of_three(cluster)
+    cluster.apply(on_demand())
+    wait_placeholders(cluster, "cc")
+    operator.kill()
+    cluster.delete("spreadpolicies", "web")
+    # The garbage collector looks for new kinds, such as ours, every 30 s.
+    cluster.wait_no_leftovers(timeout=120)
+    assert seen.removed == []

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.e2e.kit import ZONE, NodeGroup, deployment, policy
-from tests.e2e.kit.upkeep import wait_placeholders
+from tests.e2e.kit import ZONE, NodeGroup, deployment, name_of, policy, wait_for
+from tests.e2e.kit.upkeep import group_status, wait_placeholders
 
 
 def warm_with_no_replica(cluster, **spread):
@@ -33,6 +33,17 @@ def test_a_first_scale_out_lands_in_every_zone_and_they_are_warmed_again(cluster
     cluster.wait_reason("web", "WithinMaxSkew")
     assert (cluster.spread(), seen.moves) == ({"a": 1, "b": 1, "c": 1}, 0)
     assert len(autoscaler.added) == 6
+
+
+def test_a_placeholder_that_fails_is_removed_and_not_made_again_at_once(cluster, operator):
+    warm_with_no_replica(cluster, hard=ZONE)
+    failing, *others = wait_placeholders(cluster, "abc", running=True)
+    failed = {"status": {"phase": "Failed", "reason": "Evicted"}}
+    cluster.patch("pods", failing, failed, subresource="status")
+    (blocker,) = wait_for(lambda: group_status(cluster).get("blockers"), "a blocker")
+    assert blocker["reason"] == "PrewarmFailed"
+    assert f"{name_of(failing)} failed on node" in blocker["message"]
+    wait_for(lambda: len(cluster.pods(terminating=True)) == len(others), "it to be removed")
 
 
 def test_pods_that_spare_room_draws_to_one_zone_end_in_the_warm_ones(cluster, operator):

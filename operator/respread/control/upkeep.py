@@ -1,7 +1,8 @@
 """Makes a namespace's placeholders, deletion costs and bindings match its plans."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -26,7 +27,20 @@ def asks_for_upkeep(plan: PolicyPlan) -> bool:
 
 
 def needs_upkeep(pod: Pod) -> bool:
-    return pod.live and (pod.placeholder or pod.cost_marked)
+    return not pod.terminating if pod.placeholder else pod.live and pod.cost_marked
+
+
+def _setback(group: GroupPlan, held: Mapping[str, Pod]) -> str | None:
+    """Why the group should make no placeholder for a while."""
+    digest = marks.group_digest(group.name)
+    for pod in held.values():
+        if pod.live and pod.name in group.expired:
+            return f"no node came for placeholder {pod.name}; is its zone out of stock?"
+        # A kubelet that has rejected or evicted one may do the same to the next.
+        failed = pod.finished and not pod.terminating
+        if failed and pod.labels.get(marks.PLACEHOLDER_GROUP) == digest:
+            return f"placeholder {pod.name} failed on node {pod.node}"
+    return None
 
 
 class Upkeep:
@@ -42,13 +56,16 @@ class Upkeep:
         if context.settings.paused or context.stopping:
             return
         names = list(context.snapshot.policies.on(namespace))
+        # The snapshot's indexes leave out finished pods.
+        here = context.snapshot.pods.on(namespace).values()
+        finished = [pod for pod in here if pod.finished and pod.placeholder]
         failures: list[ApiError] = []
         for name in names:
-            try:
-                await self._tend_placeholders(namespace, name)
-                await self._bind(namespace, name)
-            except ApiError as error:
-                failures.append(error)
+            for tend in (partial(self._tend_placeholders, finished=finished), self._bind):
+                try:
+                    await tend(namespace, name)
+                except ApiError as error:
+                    failures.append(error)
         await self._tend_costs(namespace)
         if failures:
             raise failures[0]
@@ -59,21 +76,22 @@ class Upkeep:
         unknown = plan and plan.reason in (Reason.INVALID_SPEC, Reason.PLANNING_FAILED)
         return None if unknown or not self._context.picture.fresh else plan
 
-    async def _tend_placeholders(self, namespace: str, policy: str) -> None:
+    async def _tend_placeholders(self, namespace: str, policy: str, finished: list[Pod]) -> None:
         context = self._context
         if (plan := self._plan(namespace, policy)) is None:
             return
         owner = Owner(marks.KIND, policy, plan.uid, marks.API_VERSION)
         groups = [group for group in plan.groups if group.may_write]
         held = dict(context.snapshot.pods_of.on((namespace, str(owner))))
+        held |= {pod.name: pod for pod in finished if str(pod.owner) == str(owner)}
         for group in groups:
-            if expired := [name for name in group.expired if name in held and held[name].live]:
-                cause = f"no node came for placeholder {expired[0]}; is its zone out of stock?"
+            if cause := _setback(group, held):
                 self._back_off((namespace, group.name), cause)
         wanted = {p.name for g in groups for p in g.placeholders if p.name not in g.expired}
         for pod in held.values():
             in_use = any(m.placeholder == pod.name for m in context.journal.moves_in(namespace))
-            if pod.placeholder and pod.live and pod.name not in wanted and not in_use:
+            spent = pod.finished or not (pod.name in wanted or in_use)
+            if pod.placeholder and spent and not pod.terminating:
                 await placeholders.delete(context.api, pod)
         for group in groups:
             for placeholder in group.placeholders:
@@ -124,31 +142,42 @@ class Upkeep:
 
     async def _bind(self, namespace: str, policy: str) -> None:
         """One pod a group and pass: each binding leads to a new plan, and so to the next."""
-        context = self._context
-        plan = self._plan(namespace, policy)
-        for group in plan.groups if plan else ():
-            if plan is None or not (group.may_bind and group.bindings):
-                continue
-            binding = group.bindings[0]
-            pod = context.snapshot.pods.find(namespace, binding.pod)
-            if pod is None or pod.node:
-                continue
-            confirmation = Confirmation(context.api, context.picture)
-            confirmation.policy(namespace, policy)
-            confirmation.node(binding.node)
-            confirmation.pods_on(binding.node)
-            confirmation.pods(namespace, Selector.of(pod.labels))
-            if not await confirmation.holds():
-                raise ApiError(0, "the picture of the cluster was behind")
-            context.fleet.order(namespace, group.name, time.time())  # plans the group afresh
-            fresh = context.fleet.group_plan(namespace, group.name)
-            if not (fresh and fresh.may_bind and fresh.bindings[:1] == (binding,)):
-                continue
-            if await pods.bind(context.api, pod, binding.node):
-                context.metrics.bindings.inc()
-                text = f"{group.name}: {pod.name} to {binding.node}: {binding.why}"
-                self._post(plan, "Bound", text)
-                await self._changed(pod)
+        if (plan := self._plan(namespace, policy)) is None:
+            return
+        refusal = None
+        for group in plan.groups:
+            if group.may_bind and group.bindings:
+                try:
+                    await self._bind_first(plan, group)
+                except ApiError as error:
+                    if error.passing:
+                        raise
+                    text = f"{group.name}: {group.bindings[0].pod} stays Pending: {error}"
+                    self._post(plan, "BindingRefused", text, warning=True)
+                    refusal = error
+        if refusal:
+            raise refusal
+
+    async def _bind_first(self, plan: PolicyPlan, group: GroupPlan) -> None:
+        context, namespace, binding = self._context, plan.namespace, group.bindings[0]
+        pod = context.snapshot.pods.find(namespace, binding.pod)
+        if pod is None or pod.node:
+            return
+        confirmation = Confirmation(context.api, context.picture)
+        confirmation.policy(namespace, plan.name)
+        confirmation.node(binding.node)
+        confirmation.pods_on(binding.node)
+        confirmation.pods(namespace, Selector.of(pod.labels))
+        if not await confirmation.holds():
+            raise ApiError(0, "the picture of the cluster was behind")
+        context.fleet.order(namespace, group.name, time.time())  # plans the group afresh
+        fresh = context.fleet.group_plan(namespace, group.name)
+        if not (fresh and fresh.may_bind and fresh.bindings[:1] == (binding,)):
+            return
+        if await pods.bind(context.api, pod, binding.node):
+            context.metrics.bindings.inc()
+            self._post(plan, "Bound", f"{group.name}: {pod.name} to {binding.node}: {binding.why}")
+            await self._changed(pod)
 
     async def _tend_costs(self, namespace: str) -> None:
         context = self._context
@@ -182,5 +211,5 @@ class Upkeep:
         snapshot = self._context.snapshot
         await self._context.picture.until(lambda: snapshot.current(pod) != pod, ECHO)
 
-    def _post(self, plan: PolicyPlan, reason: str, message: str) -> None:
-        self._context.post(Event(plan.namespace, plan.name, plan.uid, reason, message))
+    def _post(self, plan: PolicyPlan, reason: str, message: str, *, warning: bool = False) -> None:
+        self._context.post(Event(plan.namespace, plan.name, plan.uid, reason, message, warning))
