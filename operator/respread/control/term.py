@@ -19,6 +19,8 @@ from respread.model.snapshot import Change
 
 # Changes to a policy's status within this time go out as one write.
 STATUS_REST = 0.25
+# The same while many policies are changing, to spare the API server.
+STATUS_GATHER = 1.0
 # While nothing moves, changes within this time are planned together, which costs less CPU.
 PLANNING_REST = 0.1
 # An admission request needs about this many turns of the event loop.
@@ -38,7 +40,12 @@ class Term:
         self._sweeping = Workers("remove a mark", self._sweep.examine, tasks)
         self._tending = Workers("tend a namespace", self._tend, tasks, rest=0.05)
         self._reporting = Workers(
-            "write a status", Reporter(context, inbox).report, tasks, parallel=8, rest=STATUS_REST
+            "write a status",
+            Reporter(context, inbox).report,
+            tasks,
+            parallel=8,
+            rest=STATUS_REST,
+            gather=STATUS_GATHER,
         )
         self._bereft: set[str] = set()  # namespaces that have lost a workload
 

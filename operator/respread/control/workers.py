@@ -12,6 +12,8 @@ log = structlog.get_logger()
 
 K = TypeVar("K", bound=Hashable)
 
+CROWD = 10  # keys that are waiting, running or resting
+
 
 class Tasks:
     """Tasks that end together."""
@@ -32,7 +34,10 @@ class Tasks:
 
 
 class Workers(Generic[K]):
-    """A failure is retried, with a growing pause, and holds up no other key."""
+    """A failure is retried, with a growing pause, and holds up no other key.
+
+    A key rests for `rest` after each run. In a crowd it waits for `gather` before each instead.
+    """
 
     def __init__(
         self,
@@ -42,12 +47,14 @@ class Workers(Generic[K]):
         *,
         parallel: int = 4,
         rest: float = 0.0,
+        gather: float = 0.0,
     ) -> None:
         self._job = job
         self._work = work
         self._tasks = tasks
         self._slots = asyncio.Semaphore(parallel)
         self._rest = rest
+        self._gather = gather
         self._asked: dict[K, bool] = {}
 
     def ask(self, key: K) -> None:
@@ -59,6 +66,9 @@ class Workers(Generic[K]):
         failures = 0
         while self._asked[key]:
             pause = self._rest
+            if self._gather and len(self._asked) > CROWD:
+                await asyncio.sleep(self._gather)
+                pause = 0.0
             try:
                 async with self._slots:
                     self._asked[key] = False
