@@ -15,7 +15,7 @@ ZONES = "abc"
 GROUPS_IN_A_NAMESPACE = 10
 
 _HASH = "7d9c5b6f48"
-_SETTINGS = 17  # Environment variables: as many as bring a stored pod to 6 KB.
+_SETTINGS = 6  # Environment variables: as many as bring a stored pod to 6 KB.
 _CONDITIONS = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
 
 

@@ -12,14 +12,13 @@ from benchmarks.contenders import descheduler, respread
 from benchmarks.figures import Figure, Report
 from benchmarks.lab import Lab, say
 from benchmarks.loading import Loaded
-from benchmarks.usage import cpu_seconds, peak_mib
+from benchmarks.usage import cpu_seconds, peak_mib, wait_started
 
 IDLE_CYCLE = 10.0
 IDLE_SECONDS = 60.0
 BUSY_SECONDS = 30.0
 
 _PROBED = 4  # Workloads that are kept out of the stream, to time their status.
-_AFTER_START = 5.0
 
 
 class Usage(NamedTuple):
@@ -64,6 +63,7 @@ def run(lab: Lab) -> Report:
         Figure(f"{busy}: peak memory", ours.busy_peak, "MiB", peer.get("busy_peak")),
         Figure(f"{busy}: status lag, median of {len(lags)}", median(lags), "s"),
         Figure(f"{busy}: status lag, worst", max(lags), "s", limit=2, flaw=slow),
+        Figure("Updates sent in a second", ours.rate, peer=peer.get("rate")),
         Figure(f"Requests to start and make 4 moves, {few} nodes", requests[0]),
         # A write that meets a conflict is sent again, so two runs differ by a few.
         Figure(f"The same, {many} nodes", requests[1], limit=round(1.05 * requests[0])),
@@ -72,7 +72,7 @@ def run(lab: Lab) -> Report:
 
 
 def _usage(loaded: Loaded, pid: int, meanwhile: Callable[[float], None]) -> Usage:
-    time.sleep(_AFTER_START)
+    wait_started(pid)
     started = cpu_seconds(pid)
     time.sleep(IDLE_SECONDS)
     idle_cpu, idle_peak = (cpu_seconds(pid) - started) * 60 / IDLE_SECONDS, peak_mib(pid)

@@ -9,12 +9,19 @@ from benchmarks.estate import App, Estate, pod_status
 from respread.sandbox.api import Object
 from respread.sandbox.objects import timestamp
 
+_OWN_NAMESPACE = {"apiVersion": "v1", "fieldPath": "metadata.namespace"}
 _TOKEN = {
     "name": "kube-api-access-@SUFFIX@",
     "projected": {
         "sources": [
             {"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}},
-            {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt"}]}},
+            {
+                "configMap": {
+                    "name": "kube-root-ca.crt",
+                    "items": [{"key": "ca.crt", "path": "ca.crt"}],
+                }
+            },
+            {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": _OWN_NAMESPACE}]}},
         ]
     },
 }
@@ -25,12 +32,26 @@ _ADMITTED = {
     "dnsPolicy": "ClusterFirst",
     "serviceAccountName": "default",
     "schedulerName": "default-scheduler",
+    "serviceAccount": "default",
+    "enableServiceLinks": True,
     "priority": 0,
     "preemptionPolicy": "PreemptLowerPriority",
     "tolerations": [
         {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
         for key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
     ],
+}
+_ADMITTED_CONTAINER = {
+    "volumeMounts": [
+        {
+            "name": _TOKEN["name"],
+            "readOnly": True,
+            "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount",
+        }
+    ],
+    "terminationMessagePath": "/dev/termination-log",
+    "terminationMessagePolicy": "File",
+    "imagePullPolicy": "IfNotPresent",
 }
 
 
@@ -51,6 +72,7 @@ def pods(app: App) -> list[bytes]:
     owner = app.replica_set("")["metadata"]["name"]
     pod = app.pod("@NAME@", "@NODE@", _uid("ReplicaSet", owner))
     pod["spec"] |= _ADMITTED
+    pod["spec"]["containers"][0] |= _ADMITTED_CONTAINER
     pod["status"] = pod_status(ready=True, age=3600)
     pod["metadata"]["uid"] = "@UID@"
     form = _stored(pod)

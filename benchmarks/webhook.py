@@ -8,9 +8,10 @@ schedule and timed from when they were due, so that a stall counts against all t
 import base64
 import itertools
 import ssl
-import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 
 import msgspec
 import urllib3
@@ -19,6 +20,7 @@ from benchmarks.contenders import respread
 from benchmarks.figures import Figure, Report, percentile
 from benchmarks.lab import Lab, say
 from benchmarks.loading import Loaded
+from benchmarks.usage import wait_started
 from respread.sandbox import SandboxError
 from respread.sandbox.api import Api, Object
 from respread.sandbox.follower import Follower
@@ -47,14 +49,16 @@ class Caller:
             [_review(each.app.pod("", None, each.uid)) for each in loaded.apps]
         )
 
-    def call_until(self, done: threading.Event) -> list[float]:
+    def call_during(self, work: Callable[[], None]) -> list[float]:
+        """Each call's time, in milliseconds."""
         calls: list[Future[float]] = []
-        with ThreadPoolExecutor(_CONNECTIONS) as senders:
-            due = time.monotonic()
-            while not done.wait(max(due - time.monotonic(), 0)):
-                calls.append(senders.submit(self._call, next(self._reviews), due))
+        with ThreadPoolExecutor(_CONNECTIONS + 1) as threads:
+            working, due = threads.submit(work), time.monotonic()
+            while not wait([working], max(due - time.monotonic(), 0)).done:
+                calls.append(threads.submit(self._call, next(self._reviews), due))
                 due += 1 / RATE
-        return [call.result() for call in calls]
+        working.result()
+        return [1000 * call.result() for call in calls]
 
     def close(self) -> None:
         self._pool.close()
@@ -93,24 +97,17 @@ def run(lab: Lab) -> Report:
 
     say("webhook: respread")
     statuses = Follower(api, "spreadpolicies", see)
-    with respread(loaded.sandbox), ThreadPoolExecutor(1) as background:
+    with respread(loaded.sandbox) as operator:
         loaded.wait_balanced()
+        wait_started(operator.process.pid)
         statuses.start()
         caller = Caller(loaded)
-        timings = []
-        for work in [lambda: time.sleep(5), lambda: [flip(n % 2 == 0) for n in range(WINDOWS)]]:
-            done = threading.Event()
-            calls = background.submit(caller.call_until, done)
-            try:
-                work()
-            finally:
-                done.set()
-            timings.append([1000 * seconds for seconds in calls.result()])
+        idle = caller.call_during(partial(time.sleep, 5))
+        busy = [ms for n in range(WINDOWS) for ms in caller.call_during(partial(flip, n % 2 == 0))]
         caller.close()
         statuses.stop()
     for name in spare:
         api.delete("nodes", name)
-    idle, busy = timings
     figures = [
         Figure("At rest, median", percentile(idle, 0.5), "ms"),
         Figure(f"During full plans, median of {len(busy):,}", percentile(busy, 0.5), "ms"),
