@@ -1,11 +1,9 @@
 """Moves whose writes or replacements the API server refuses."""
 
-import pytest
-
-from respread.sandbox.builders import budget, deployment, policy, rolling, stateful_set
+from respread.sandbox.builders import budget, deployment, policy, stateful_set
 from respread.sandbox.waiting import wait_for
 from tests.e2e.kit.outcomes import evictions, settle
-from tests.e2e.kit.scenes import PREFERS_A, mid_surge, names, quota, wait_told
+from tests.e2e.kit.scenes import PREFERS_A, names, quota, steps, wait_steps, wait_told
 from tests.e2e.kit.tripwire import Tripwire
 
 EVICT = policy(rebalance={"strategy": "Evict"})
@@ -99,43 +97,25 @@ def test_nothing_is_evicted_if_a_pod_fails_just_after_the_last_check(cluster, op
     assert evictions(operator) == []
 
 
-def test_a_quota_that_refuses_the_surge_while_no_operator_runs(cluster, start_operator):
-    operator = start_operator()
-    originals = lopsided(cluster, deployment(strategy=rolling(1, 0)))
-    cluster.sandbox.controller_manager.freeze()
-    cluster.apply(policy())
-    wait_for(lambda: cluster.list("pods", labels="respread.io/released"), "the release")
-    operator.kill()
-    hard = {"hard": {"pods": "2"}}
-    cluster.apply(
-        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "cap"}, "spec": hard}
-    )
-    cluster.patch(
-        "resourcequotas", "cap", {"status": hard | {"used": {"pods": "2"}}}, subresource="status"
-    )
-    cluster.sandbox.controller_manager.thaw()
-    wait_for(lambda: "ReplicaFailure" in str(cluster.list("replicasets")), "the refusal")
-    operator.start()
-    wait_told(cluster, "SurgeBlocked")
-    cluster.wait_no_leftovers()
-    assert names(cluster.pods()) == originals
-
-
-@pytest.mark.parametrize("obstacle", ["budget", "admission"])
-def test_a_move_that_cannot_end_says_why_and_gives_up_its_slot(cluster, start_operator, obstacle):
-    start_operator("--max-in-flight", "1")
+def test_moves_that_cannot_end_say_why_and_give_up_their_slots(cluster, start_operator):
+    start_operator("--max-in-flight", "2")
+    cluster.add_zones("ab")
+    held, barred, third = views = [cluster.within(cluster.add_namespace()) for _ in range(3)]
+    for view in views:
+        view.place(deployment(), {"a1": 2})
     tripwire = Tripwire(cluster)
-    seen, _ = mid_surge(cluster, timeout="4s")
-    if obstacle == "budget":
-        # An undo would take the Ready newcomer, and ask no budget.
-        cluster.apply(budget(min_available=5))
-        cluster.release_readiness()
-    else:
-        tripwire.intercept = lambda request: request["namespace"] == cluster.namespace and 403
-    wait_told(cluster, "disruption budget" if obstacle == "budget" else "tripped")
+    for view in (held, barred):
+        view.hold_readiness()
+        view.apply(policy(rebalance={"timeout": "5s"}))
+        wait_steps(view, "Warming")
+        if view is held:
+            # An undo would take the Ready newcomer, and ask no budget.
+            held.apply(budget(min_available=3))
+            held.release_readiness()
+    tripwire.intercept = lambda request: request["namespace"] == barred.namespace and 403
+    wait_told(held, "refused by PodDisruptionBudget web")
+    wait_told(barred, "tripped")
 
-    other = cluster.within(cluster.add_namespace())
-    other.place(deployment(), {"a1": 2})
-    other.apply(policy())
-    other.wait_reason("web", "WithinMaxSkew", 20)
-    assert (seen.moves, len(cluster.pods())) == (0, 5)
+    third.apply(policy())
+    third.wait_reason("web", "WithinMaxSkew", 30)
+    assert (steps(held), steps(barred)) == (["Retiring"], ["Undoing"])

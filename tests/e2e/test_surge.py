@@ -102,14 +102,17 @@ def test_a_full_quota_means_evict_or_nothing(cluster, operator, scope, unavailab
     assert not cluster.events("MoveUndone")
 
 
-def test_a_quota_that_fills_after_the_dry_run(cluster, start_operator):
-    start_operator()
+@pytest.mark.parametrize("restart", [False, True], ids=["watched", "across a restart"])
+def test_a_quota_that_fills_after_the_dry_run(cluster, start_operator, restart):
+    operator = start_operator()
     cluster.add_zones("ab")
     cluster.place(deployment(replicas=2, strategy=rolling(1, 0)), {"a1": 2})
     originals = names(cluster.pods())
     cluster.sandbox.controller_manager.freeze()
     cluster.apply(policy())
     wait_for(lambda: cluster.list("pods", labels="respread.io/released"), "the release")
+    if restart:
+        operator.kill()
     hard = {"hard": {"pods": "2"}}
     cluster.apply(
         {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "cap"}, "spec": hard}
@@ -118,6 +121,9 @@ def test_a_quota_that_fills_after_the_dry_run(cluster, start_operator):
         "resourcequotas", "cap", {"status": hard | {"used": {"pods": "2"}}}, subresource="status"
     )
     cluster.sandbox.controller_manager.thaw()
+    if restart:
+        wait_for(lambda: "ReplicaFailure" in str(cluster.list("replicasets")), "the refusal")
+        operator.start()
     settle(cluster, [2, 0], reason="SurgeBlocked")
     assert names(cluster.pods()) == originals
     wait_for(lambda: any("quota" in e["message"] for e in cluster.events("MoveUndone")), "the undo")
