@@ -43,7 +43,7 @@ class Term:
             "write a status",
             Reporter(context, inbox).report,
             tasks,
-            parallel=8,
+            parallel=4,
             rest=STATUS_REST,
             gather=STATUS_GATHER,
         )
