@@ -30,10 +30,11 @@ def pacing(group: Group, records: Sequence[Record], now: float) -> Iterator[Held
     rebalance = group.policy.spec.rebalance
     for record in records:
         if record.backoff and record.backoff.until > now:
+            count = record.backoff.count
+            after = counted(count, "setback") if count else "a refusal that may pass"
             yield Held(
                 Reason.BACKING_OFF,
-                f"no move until {timestamp(record.backoff.until)}, after"
-                f" {counted(record.backoff.count, 'setback')}; remove the cause:"
+                f"no move until {timestamp(record.backoff.until)}, after {after}; remove the cause:"
                 f" {record.backoff.cause}",
                 record.backoff.until,
             )
