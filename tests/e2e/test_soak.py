@@ -13,6 +13,7 @@ from collections import Counter
 import pytest
 
 from respread.sandbox.api import tolerating
+from respread.sandbox.objects import timestamp
 from respread.sandbox.waiting import WaitTimeout
 from tests.e2e import soak_promises as promises
 from tests.e2e.kit import (
@@ -131,6 +132,19 @@ class Faults:
         self._operator.start()
 
 
+def expire_reservations(cluster):
+    """An eviction whose caller dies can be charged to its budget, and yet delete nothing.
+
+    The budget then counts the pod as gone for two minutes, which is cut to five seconds here.
+    """
+    for each in cluster.list("poddisruptionbudgets"):
+        for pod, since in each["status"].get("disruptedPods", {}).items():
+            if since < timestamp(seconds_ago=5):
+                print(f"budget {name_of(each)} held {pod}, which was never evicted")
+                patch = {"status": {"disruptedPods": {pod: None}}}
+                cluster.patch("poddisruptionbudgets", each, patch, subresource="status")
+
+
 def wait_at_rest(cluster):
     """With all nodes well, each workload ends balanced, or says that it is backing off."""
 
@@ -140,11 +154,11 @@ def wait_at_rest(cluster):
         }
 
     def truthful():
+        expire_reservations(cluster)
         for name, found in reasons().items():
             counts = cluster.spread(name).values()
-            if found.get("reason") != (
-                "BackingOff" if max(counts) - min(counts) > 1 else "WithinMaxSkew"
-            ):
+            skewed = max(counts) - min(counts) > 1
+            if found.get("reason") != ("BackingOff" if skewed else "WithinMaxSkew"):
                 return False
         return not cluster.leftovers()
 
@@ -183,7 +197,7 @@ def test_the_promises_hold_through_a_mix_of_faults(cluster, start_operator):
     moves = {app.name: len(list(promises.begun(states, app))) for app in APPS}
     endings = Counter(line["reason"] for line in operator.logs() if "reason" in line)
     print(f"seed {SEED}: {len(states)} states; faults {dict(faults.done)}; moves {moves}")
-    print(f"events {dict(endings)}; at the end { ({n: c['reason'] for n, c in ended.items()}) }")
+    print("events", dict(endings), "at the end", {n: c["reason"] for n, c in ended.items()})
     for line in operator.logs():
         if line.get("reason") in ("BackingOff", "MoveUndone", "MoveAbandoned"):
             print(line["reason"], line["event"])

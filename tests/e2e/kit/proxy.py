@@ -38,7 +38,7 @@ class Proxy:
         """Stall the open connections on which the server speaks next without being asked."""
         with self._lock:
             for link in self._links:
-                link.muted = True
+                link.muted = link.answered
 
     def restore(self):
         """Work again. What stalled connections held back is delivered late."""
@@ -83,6 +83,7 @@ class _Link:
         self._ends = (client, server)
         self.flowing = threading.Event()
         self.muted = False
+        self.answered = False
         for end in self._ends:
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
@@ -101,7 +102,8 @@ class _Link:
     def _pump(self, source, sink):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
-                if self.muted and source is self._ends[1]:
+                self.answered = source is self._ends[1]
+                if self.muted and self.answered:
                     self.flowing.clear()
                 self.muted = False
                 self.flowing.wait()
