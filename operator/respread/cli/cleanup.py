@@ -5,25 +5,18 @@ import secrets
 
 import click
 
-from respread.cli.options import connection_options
+from respread.cli.options import connection_options, operator_option
 from respread.cli.terminal import plain
 from respread.control import logs
 from respread.control.cleanup import CleanupError
 from respread.control.cleanup import cleanup as clean
 from respread.kube.api import Api, ApiError
 from respread.kube.credentials import CredentialsError
-from respread.model import marks
 
 
 @click.command()
 @connection_options
-@click.option(
-    "--operator-namespace",
-    metavar="NAME",
-    default=marks.SYSTEM_NAMESPACE,
-    show_default=True,
-    help="Where the operator keeps its Lease and records.",
-)
+@operator_option
 def cleanup(kubeconfig: str | None, context: str | None, operator_namespace: str) -> None:
     """Resolve every move in flight and remove every mark, in all namespaces.
 

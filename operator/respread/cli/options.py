@@ -57,7 +57,7 @@ def operator_option(command: F) -> F:
 def namespace_options(command: F) -> F:
     """Passes `namespace` and `all_namespaces`."""
     one = click.option(
-        "-n", "--namespace", metavar="NAME", callback=_namespace, help="Only this namespace."
+        "-n", "--namespace", metavar="NAME", callback=namespace_name, help="Only this namespace."
     )
     every = click.option("-A", "--all-namespaces", is_flag=True, help="Every namespace.")
     return one(every(command))
@@ -79,7 +79,7 @@ def output_options(command: F) -> F:
     return output(full(command))
 
 
-def _namespace(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+def namespace_name(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
     # kubectl takes `-n=shop` too, which reaches us with its equals sign.
     name = (value or "").removeprefix("=")
     if name and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import secrets
 import socket
 import sys
@@ -11,7 +12,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from respread.cli.options import Duration, F, connection_options
+from respread.cli.options import Duration, F, connection_options, namespace_name
 from respread.control import logs
 from respread.control.endpoints import ListenError
 from respread.control.replica import Options, Replica
@@ -41,9 +42,16 @@ def _webhook_url(ctx: click.Context, param: click.Parameter, url: str | None) ->
         valid = parts.scheme == "https" and parts.hostname and parts.port != 0
     except ValueError:
         valid = False
-    if url and not (valid and parts.path in ("", "/") and not parts.query):
+    if url and not (valid and parts.path in ("", "/") and set(url).isdisjoint("?#@")):
         raise click.BadParameter(f"{url!r} is not a URL such as https://127.0.0.1:9443")
     return url or None
+
+
+def _identity(ctx: click.Context, param: click.Parameter, name: str | None) -> str | None:
+    # It goes into a header of every request.
+    if name and not re.fullmatch(r"[!-~]{1,128}", name):
+        raise click.BadParameter(f"{name!r} is not a name of up to 128 visible ASCII characters")
+    return name
 
 
 def flag(name: str, help: str, **options: Any) -> Callable[[F], F]:
@@ -100,11 +108,13 @@ def flag(name: str, help: str, **options: Any) -> Callable[[F], F]:
     "The operator's own namespace, for its Lease, records and certificate.",
     metavar="NAME",
     default=marks.SYSTEM_NAMESPACE,
+    callback=namespace_name,
 )
 @flag(
     "--identity",
     "This replica's name on the Lease; random unless given. No two running replicas may share one.",
     metavar="NAME",
+    callback=_identity,
 )
 @flag(
     "--log-level",

@@ -77,8 +77,8 @@ def noting_relapse(record: Record, plan: GroupPlan, revision: str, now: float) -
     if relapses == 1:
         return replace(record, repair=repair)
     cause = (
-        f"something has undone its repair {relapses} times; look for a descheduler, an "
-        "autoscaler's consolidation or a job that deletes its pods"
+        f"something has undone its repair {relapses} times; look for repeated outages, drains or "
+        "rollouts, a descheduler, or an autoscaler's consolidation"
     )
     hold = Hold(count=relapses - 1, until=now + _backoff(relapses - 1), cause=cause)
     return replace(record, repair=repair, backoff=hold)
