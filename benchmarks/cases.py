@@ -38,13 +38,14 @@ def run(lab: Lab) -> Report:
             scene.apply_policy()
         ours = _play_all(scenes)
     peers = []
-    for one_a_cycle in (False, True) if lab.peer else ():
-        say("cases: descheduler" + ", one eviction a cycle" * one_a_cycle)
-        with (
-            staged(sandbox, CASES) as scenes,
-            descheduler(sandbox, lab.peer, one_a_cycle=one_a_cycle),
-        ):
-            peers.append(_play_all(scenes))
+    if lab.peer:
+        for one_a_cycle in (False, True):
+            say("cases: descheduler" + ", one eviction a cycle" * one_a_cycle)
+            with (
+                staged(sandbox, CASES) as scenes,
+                descheduler(sandbox, lab.peer, one_a_cycle=one_a_cycle),
+            ):
+                peers.append(_play_all(scenes))
     return _report(starts, ours, peers)
 
 

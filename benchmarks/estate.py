@@ -40,7 +40,7 @@ class App(NamedTuple):
         return made
 
     def replica_set(self, owner_uid: str) -> Object:
-        made = self.deployment() | {"kind": "ReplicaSet"}
+        made: Object = self.deployment() | {"kind": "ReplicaSet"}
         labels = {"app": self.name, marks.TEMPLATE_HASH: _HASH}
         made["metadata"] |= {
             "name": f"{self.name}-{_HASH}",

@@ -36,10 +36,11 @@ def run(lab: Lab) -> Report:
                 began = time.monotonic()
                 scene.apply_policy(maxConcurrent="100%")
                 ours.append(_timed(scene, began))
-    for _ in range(RUNS if lab.peer else 0):
+    if lab.peer:
         say("parallel: descheduler")
-        with staged(sandbox, [EMPTY_RACK]) as (scene,), descheduler(sandbox, lab.peer):
-            theirs.append(_timed(scene, None))
+        for _ in range(RUNS):
+            with staged(sandbox, [EMPTY_RACK]) as (scene,), descheduler(sandbox, lab.peer):
+                theirs.append(_timed(scene, None))
     seconds, moves, dips = zip(*ours, strict=True)
     peer_seconds, peer_moves, peer_dips = zip(*theirs, strict=True) if theirs else ((), (), ())
     typical = (median(each) if each else None for each in (peer_seconds, peer_moves))
