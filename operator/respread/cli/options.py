@@ -49,7 +49,7 @@ def operator_option(command: F) -> F:
         default=marks.SYSTEM_NAMESPACE,
         show_default=True,
         envvar="RESPREAD_OPERATOR_NAMESPACE",
-        callback=lambda ctx, param, value: _namespace(ctx, param, value) or marks.SYSTEM_NAMESPACE,
+        callback=lambda *given: namespace_name(*given) or marks.SYSTEM_NAMESPACE,
         help="Where the operator keeps its Lease and records.",
     )(command)
 
