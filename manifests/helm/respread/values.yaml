@@ -42,8 +42,8 @@ monitoring:
 
 resources:
   requests:
-    cpu: 50m
-    memory: 128Mi
+    cpu: 100m
+    memory: 192Mi
   limits:
     memory: 512Mi
 priorityClassName: ""
