@@ -7,7 +7,7 @@ the target or unschedulable.
 import random
 from dataclasses import dataclass, field
 
-from respread.planning.fit import Filter
+from respread.planning.scheduler.fit import Filter
 from tests.e2e.kit import HOST, ZONE, node
 
 OTHER_TEAM = {"team": "other"}  # the labels of the second namespace

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from respread.kube.decode import KINDS
 from respread.model.objects import Owner
 from respread.model.snapshot import Snapshot
-from respread.planning.fit import Filter, refusals
-from respread.planning.protections import protection
-from respread.planning.view import View
+from respread.planning.scheduler.fit import Filter, refusals
+from respread.planning.scheduler.view import View
+from respread.planning.workloads.protections import protection
 from tests.e2e.fit_cases import AIMS, OTHER_TEAM, generate
 from tests.e2e.kit import condition, name_of, node_of, wait_for
 from tests.planning.builders import hosts

@@ -4,7 +4,7 @@ import pytest
 
 from respread.kube.decode import KINDS
 from respread.model.snapshot import Snapshot
-from respread.planning.inject import constraints_for
+from respread.planning.prevention.inject import constraints_for
 from tests.e2e.kit import HOST, ZONE, deployment, name_of, stateful_set
 from tests.planning.builders import Cluster as Model
 

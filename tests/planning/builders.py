@@ -21,8 +21,8 @@ from respread.model.selector import NodeTerm, Selector
 from respread.model.settings import Settings
 from respread.model.shape import PodTerm, Shape, Spread, Taint
 from respread.model.snapshot import Snapshot
-from respread.planning.groups import groups_of
-from respread.planning.owners import top_owner
+from respread.planning.workloads.groups import groups_of
+from respread.planning.workloads.owners import top_owner
 
 NOW = 1_800_000_000.0
 LONG_AGO = NOW - 86_400

@@ -5,8 +5,8 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from respread.planning.costs import wanted_costs
-from respread.planning.view import View
+from respread.planning.prevention.costs import wanted_costs
+from respread.planning.scheduler.view import View
 
 
 def costs_for(cluster):

@@ -1,8 +1,8 @@
 """Runs the solver alone on a cluster from `builders`."""
 
-from respread.planning.protections import protection
-from respread.planning.solve import solve
-from respread.planning.view import View
+from respread.planning.scheduler.view import View
+from respread.planning.solver.solve import solve
+from respread.planning.workloads.protections import protection
 from tests.planning.builders import NOW
 
 

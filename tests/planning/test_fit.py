@@ -5,9 +5,9 @@ from respread.model.marks import HOSTNAME, TEMPLATE_HASH, ZONE
 from respread.model.objects import Claim, Namespace, Pod
 from respread.model.selector import NodeTerm, Requirement, Selector
 from respread.model.shape import HostPort, PodTerm, Toleration
-from respread.planning.fit import Filter, fits, refusals, scheduler_skew
-from respread.planning.ledger import Ledger, Reservation
-from respread.planning.view import View
+from respread.planning.scheduler.fit import Filter, fits, refusals, scheduler_skew
+from respread.planning.scheduler.ledger import Ledger, Reservation
+from respread.planning.scheduler.view import View
 from tests.planning.builders import NAMESPACE, app, hard, hosts, shape, soft, term, zones
 
 

@@ -3,8 +3,8 @@ import pytest
 from respread.model.marks import HOSTNAME
 from respread.model.objects import Service
 from respread.model.reasons import Reason
-from respread.planning import situation
 from respread.planning.fleet import Fleet, plan_all
+from respread.planning.solver import situation
 from tests.planning.builders import NAMESPACE, NODE_CPU, NOW, app, hosts, shape, term, zones
 
 WEB = "Deployment/web"

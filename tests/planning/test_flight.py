@@ -4,9 +4,9 @@ from msgspec.structs import replace
 from respread.model.marks import TEMPLATE_HASH, ZONE
 from respread.model.policy import Strategy
 from respread.model.records import Step
-from respread.planning.fit import scheduler_skew
-from respread.planning.flight import physical
-from respread.planning.view import View
+from respread.planning.scheduler.fit import scheduler_skew
+from respread.planning.scheduler.view import View
+from respread.planning.solver.flight import physical
 from tests.planning.builders import hard, shape, zones
 from tests.planning.solving import route, solved
 

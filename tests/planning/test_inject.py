@@ -5,7 +5,7 @@ from respread.model import marks
 from respread.model.marks import HOSTNAME, ZONE
 from respread.model.policy import InvalidPolicy
 from respread.model.selector import Requirement, Selector
-from respread.planning.inject import constraints_for
+from respread.planning.prevention.inject import constraints_for
 from tests.planning.builders import NAMESPACE, app, hosts, owner, shape, soft, zones
 
 HARD = {"injectConstraints": "DoNotSchedule"}

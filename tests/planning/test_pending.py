@@ -10,7 +10,7 @@ from respread.model.records import Step
 from respread.model.selector import NodeTerm, Selector
 from respread.model.shape import HostPort
 from respread.planning.pending import bindings
-from respread.planning.view import View
+from respread.planning.scheduler.view import View
 from tests.planning.builders import (
     LONG_AGO,
     NOW,

@@ -6,7 +6,7 @@ from respread.model import marks
 from respread.model.marks import HOSTNAME, ZONE
 from respread.model.selector import Selector
 from respread.model.shape import HostPort, Toleration
-from respread.planning.placeholders import policy_label
+from respread.planning.prewarming.placeholders import policy_label
 from tests.planning.builders import app, hard, plan_for, shape, soft, term, zones
 from tests.planning.warming import names, warming
 

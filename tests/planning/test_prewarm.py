@@ -11,7 +11,7 @@ from respread.model.records import Hold, Step
 from respread.model.selector import NodeTerm, Requirement, Selector
 from respread.model.shape import HostPort
 from respread.planning.fleet import Fleet
-from respread.planning.placeholders import Mould
+from respread.planning.prewarming.placeholders import Mould
 from tests.planning.builders import NOW, hard, hosts, owner, plan_for, reasons, shape, term, zones
 from tests.planning.warming import names, node_arrives, present, reconcile, wanted, warming
 

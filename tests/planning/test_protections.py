@@ -5,7 +5,7 @@ from respread.model import marks
 from respread.model.objects import Claim, Volume
 from respread.model.policy import Allow
 from respread.model.reasons import Reason
-from respread.planning.protections import protection
+from respread.planning.workloads.protections import protection
 from tests.planning.builders import NAMESPACE, NOW, hosts, owner, plan_for, shape
 
 

@@ -6,8 +6,8 @@ from respread.model import marks
 from respread.model.marks import HOSTNAME, ZONE
 from respread.model.selector import NodeTerm, Selector
 from respread.model.shape import HostPort
-from respread.planning.ledger import Ledger
-from respread.planning.view import View
+from respread.planning.scheduler.ledger import Ledger
+from respread.planning.scheduler.view import View
 from tests.planning.builders import NOW, after, owner, shape, term, zones
 from tests.planning.solving import solved
 

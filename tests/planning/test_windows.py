@@ -4,7 +4,7 @@ from datetime import datetime
 import pytest
 
 from respread.model.policy import Window
-from respread.planning.windows import check_window, window_state
+from respread.planning.moves.windows import check_window, window_state
 
 BERLIN = "Europe/Berlin"  # 02:00-03:00 is skipped on 2026-03-29, and repeated on 2026-10-25
 

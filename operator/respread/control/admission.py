@@ -15,7 +15,7 @@ from respread.model.policy import Steering
 from respread.model.records import Move, Record, Step
 from respread.model.settings import Settings
 from respread.model.snapshot import Snapshot
-from respread.planning.inject import constraints_for
+from respread.planning.prevention.inject import constraints_for
 
 log = structlog.get_logger()
 

@@ -11,16 +11,16 @@ from respread.model.plan import Blocker, GroupPlan, Order
 from respread.model.policy import Steering, Strategy
 from respread.model.reasons import Reason
 from respread.model.units import seconds
-from respread.planning import busy, guards
-from respread.planning.holds import Held, sentence
-from respread.planning.protections import Protection
-from respread.planning.situation import Situation
-from respread.planning.solve import Solution
-from respread.planning.steering import choose_steering
+from respread.planning.moves import busy, guards
+from respread.planning.moves.holds import Held, sentence
+from respread.planning.moves.steering import choose_steering
+from respread.planning.moves.tactics import Tactic, first_move, is_its_turn
+from respread.planning.moves.windows import window_state
+from respread.planning.solver.situation import Situation
+from respread.planning.solver.solve import Solution
 from respread.planning.summary import headline
-from respread.planning.tactics import Tactic, first_move, is_its_turn
 from respread.planning.upkeep import Upkeep, upkeep
-from respread.planning.windows import window_state
+from respread.planning.workloads.protections import Protection
 
 _DEFAULT_TIMEOUT = 600.0
 

@@ -12,16 +12,16 @@ from respread.model.policy import Policy, Steering
 from respread.model.records import Move, Record, Step
 from respread.model.settings import Settings
 from respread.model.snapshot import Change, Snapshot
-from respread.planning.agenda import Key
 from respread.planning.assembly import Draft, order_for
-from respread.planning.changes import Changes
-from respread.planning.coverage import Coverage
-from respread.planning.entries import room_in_flight
-from respread.planning.promises import Rank, Tier
-from respread.planning.register import PolicyKey, Register
-from respread.planning.roster import Roster, Selection
-from respread.planning.situation import no_worse
+from respread.planning.incremental.agenda import Key
+from respread.planning.incremental.changes import Changes
+from respread.planning.incremental.entries import room_in_flight
+from respread.planning.incremental.promises import Rank, Tier
+from respread.planning.incremental.register import PolicyKey, Register
+from respread.planning.solver.situation import no_worse
 from respread.planning.summary import policy_plan
+from respread.planning.workloads.coverage import Coverage
+from respread.planning.workloads.roster import Roster, Selection
 
 _SORTED_IN_A_STEP = 200
 _GROUPS_READ_A_STEP = 100

@@ -14,12 +14,12 @@ from respread.model.group import Group
 from respread.model.objects import Node, Pod
 from respread.model.plan import Binding
 from respread.model.policy import WhenSkewed
-from respread.planning import fit
-from respread.planning.flight import as_planned, flights, physical
-from respread.planning.ledger import Reservation
-from respread.planning.spread import SchedulerSkew
-from respread.planning.topology import Reach, unavailable
-from respread.planning.view import View
+from respread.planning.scheduler import fit
+from respread.planning.scheduler.ledger import Reservation
+from respread.planning.scheduler.spread import SchedulerSkew
+from respread.planning.scheduler.topology import Reach, unavailable
+from respread.planning.scheduler.view import View
+from respread.planning.solver.flight import as_planned, flights, physical
 
 # The rest follow in the next plan, which these bindings bring about.
 _MAX_BINDINGS = 50

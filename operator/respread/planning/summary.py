@@ -9,8 +9,8 @@ from respread.model.plan import Blocker, GroupPlan, Measure, PolicyPlan
 from respread.model.policy import InvalidPolicy, Policy, PrewarmMode
 from respread.model.reasons import Reason
 from respread.model.records import Move
-from respread.planning.holds import counted, some
-from respread.planning.solve import Solution
+from respread.planning.moves.holds import counted, some
+from respread.planning.solver.solve import Solution
 from respread.planning.upkeep import Upkeep
 
 _MAX_CAUSE_LENGTH = 300

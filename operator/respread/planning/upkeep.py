@@ -7,13 +7,13 @@ from msgspec import Struct
 from respread.model.plan import Binding, Blocker, Placeholder
 from respread.model.policy import Inject, WhenSkewed
 from respread.model.reasons import Reason
-from respread.planning.costs import wanted_costs
-from respread.planning.ledger import Reservation
 from respread.planning.pending import bindings
-from respread.planning.placeholders import placeholders_of
-from respread.planning.prewarm import Prewarming, prewarm
-from respread.planning.situation import Situation
-from respread.planning.solve import Solution
+from respread.planning.prevention.costs import wanted_costs
+from respread.planning.prewarming.placeholders import placeholders_of
+from respread.planning.prewarming.prewarm import Prewarming, prewarm
+from respread.planning.scheduler.ledger import Reservation
+from respread.planning.solver.situation import Situation
+from respread.planning.solver.solve import Solution
 
 
 class Upkeep(Struct, frozen=True, kw_only=True):

@@ -4,8 +4,8 @@ from respread.model.objects import Owner, Pod
 from respread.model.policy import Policy, Strategy
 from respread.model.records import Move
 from respread.model.snapshot import Snapshot
-from respread.planning.owners import REPLACING_KINDS
-from respread.planning.topology import unavailable
+from respread.planning.scheduler.topology import unavailable
+from respread.planning.workloads.owners import REPLACING_KINDS
 
 
 def scaled_through(workload: Owner, owner: Owner) -> Owner:

@@ -24,8 +24,8 @@ from respread.model.plan import Order
 from respread.model.policy import Steering, Strategy
 from respread.model.records import Move, Record
 from respread.model.selector import Selector
-from respread.planning.owners import REPLACING_KINDS
-from respread.planning.stages import waits_for_its_name
+from respread.planning.moves.stages import waits_for_its_name
+from respread.planning.workloads.owners import REPLACING_KINDS
 
 log = structlog.get_logger()
 

@@ -1,0 +1,1 @@
+"""What lets the fleet plan again only the groups that a change touches."""

@@ -1,0 +1,112 @@
+"""What has changed in the snapshot since the fleet last looked."""
+
+from msgspec.structs import replace
+
+from respread.model import marks
+from respread.model.objects import Budget, Node, Pod, Service, Workload
+from respread.model.policy import InvalidPolicy, Policy
+from respread.model.records import Record
+from respread.model.snapshot import Change
+from respread.planning.incremental.agenda import Key
+from respread.planning.incremental.interests import Interests, Topic, repelled_by, touched_by
+from respread.planning.incremental.room import Shifts
+from respread.planning.workloads.coverage import Coverage
+from respread.planning.workloads.roster import UNOWNED, Roster
+
+
+class Changes:
+    """Only makes marks, and few, however many groups a change turns out to touch."""
+
+    def __init__(
+        self, roster: Roster, coverage: Coverage, interests: Interests, shifts: Shifts
+    ) -> None:
+        self._roster, self._coverage, self._interests = roster, coverage, interests
+        self._shifts = shifts
+        self.policies: set[tuple[str, str]] = set()
+        self.workloads: set[tuple[str, str]] = set()
+        self.readiness: set[tuple[str, str]] = set()  # workloads in which nothing else changed
+        self.records: set[tuple[str, str]] = set()
+        self.keys: set[Key] = set()
+        self.onlookers: set[Key] = set()  # count a changed pod, and may name it in a blocker
+        self.topics: set[Topic] = set()
+        self.nodes = False
+
+    def __bool__(self) -> bool:
+        marked = self.policies or self.workloads or self.readiness or self.records
+        return bool(
+            marked or self.keys or self.onlookers or self.topics or self._shifts or self.nodes
+        )
+
+    def clear(self) -> None:
+        self.policies, self.workloads, self.readiness, self.records = set(), set(), set(), set()
+        self.keys, self.onlookers, self.topics, self.nodes = set(), set(), set(), False
+
+    def note(self, change: Change) -> None:
+        old, new = change
+        match item := new or old:
+            case Pod():
+                versions = [pod for pod in change if isinstance(pod, Pod)]
+                self._pod(versions, versions[0] if old else None)
+            case Node():
+                # Our own taint must not sway any plan.
+                self.nodes |= not (
+                    isinstance(old, Node) and new and replace(old, closed_by=item.closed_by) == new
+                )
+            case Policy() | InvalidPolicy():
+                self._roster.refile_policy(item.namespace, item.name)
+                self.policies.add((item.namespace, item.name))
+                if item.namespace not in self._roster.snapshot.policies:
+                    self._coverage.forget(item.namespace)
+            case Record():
+                self.records.add((item.namespace, item.group))
+                self.workloads.add((item.namespace, item.group))
+            case None:
+                pass
+            case _:
+                if isinstance(item, Workload):
+                    self._refile(item.namespace, str(item.ref))
+                elif isinstance(item, Budget | Service):
+                    self._coverage.refile(item)
+                self.topics.update(touched_by(change, item))
+
+    def _pod(self, versions: list[Pod], old: Pod | None) -> None:
+        first, last = versions[0], versions[-1]
+        self._mark(("pods", last.namespace))
+        changed = len(versions) == 2
+        self.onlookers.update(self._interests.selecting(last))
+        if (
+            changed
+            and replace(first, ready_since=last.ready_since) == last
+            and not last.placeholder
+        ):
+            if (workload := self._roster.workload_of(last)) is not None:
+                self.readiness.add((last.namespace, workload))
+            return
+        for owner in {first.owner, last.owner}:
+            self._refile(last.namespace, str(owner or UNOWNED))
+        for pod in versions:
+            if pod.placeholder:
+                digest = pod.labels.get(marks.PLACEHOLDER_GROUP)
+                self._mark(("placeholders", pod.namespace, digest))
+        if changed and _footprint(first) == _footprint(last):
+            return
+        for pod in versions:
+            self.keys.update(self._interests.selecting(pod))
+            for topic in repelled_by(pod):
+                self._mark(topic)
+            if node := pod.node or pod.nominated:
+                self._shifts.add(node, old if pod is old else None)
+
+    def _mark(self, topic: Topic) -> None:
+        if self._interests.in_topic(topic):
+            self.topics.add(topic)
+
+    def _refile(self, namespace: str, controller: str) -> None:
+        for workload in self._roster.refile_controller(namespace, controller):
+            self.workloads.add((namespace, workload))
+
+
+def _footprint(pod: Pod) -> tuple[object, ...]:
+    """All that another workload's plan could notice."""
+    place = (pod.node, pod.nominated, pod.terminating, pod.finished)
+    return pod.uid, place, pod.owner, pod.labels, pod.shape, pod.held_requests

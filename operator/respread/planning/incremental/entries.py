@@ -1,0 +1,123 @@
+"""Plans one group at its place in the ledger's order."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from respread.model.group import Group, Member
+from respread.model.plan import GroupPlan
+from respread.model.policy import LabelSelector, Policy, Spec
+from respread.model.records import Record
+from respread.model.settings import Settings
+from respread.planning.assembly import Draft, draft
+from respread.planning.incremental.agenda import Key
+from respread.planning.incremental.promises import Asked, Before, Promises, Rank, Tier
+from respread.planning.incremental.room import Appetite
+from respread.planning.scheduler.ledger import Reservation
+from respread.planning.scheduler.topology import Topology
+from respread.planning.scheduler.view import View
+from respread.planning.solver.flight import as_planned
+from respread.planning.solver.situation import Situation
+from respread.planning.workloads.coverage import Coverage
+from respread.planning.workloads.groups import template_of, workloads_in
+from respread.planning.workloads.protections import verdicts
+from respread.planning.workloads.roster import Roster
+
+
+class Entry(Struct, frozen=True, kw_only=True):
+    """A group's plan, and the little that must be kept with it."""
+
+    key: Key  # of its first workload
+    workloads: tuple[str, ...]
+    rank: Rank
+    plan: GroupPlan
+    urgency: tuple[int, int, str]  # kept, since a policy may have thousands of groups to sort
+    gaining_since: float | None = None
+    active: bool = True
+    layout_after: Mapping[str, int] | None = None  # under `colocate`
+    appetite: Appetite = Appetite()
+
+
+class Drafted(Struct, frozen=True):
+    drafts: tuple[Draft, ...]  # the last one stands; an earlier one decided its rank
+    rank: Rank
+    asked: Asked
+    behind: str | None
+
+
+class Drafter:
+    def __init__(self, roster: Roster, coverage: Coverage, settings: Settings) -> None:
+        self._roster, self._coverage, self._settings = roster, coverage, settings
+        self.topology = Topology(roster.snapshot)
+        self.promises = Promises()
+
+    def draft(self, group: Group, siblings: Sequence[Entry], now: float) -> Drafted:
+        """A plan that turns out to be stuck gives way: it is made again from the room left over."""
+        tier = Tier.MOVING if group.policy.enforcing else Tier.OBSERVING
+        rank = Rank(tier, group.namespace, group.name, group.policy.name)
+        asked = Asked()
+        drafts = [self._draft_at(rank, group, siblings, asked, now)]
+        if tier is Tier.MOVING and drafts[0].stuck:
+            rank = rank._replace(tier=Tier.HELD)
+            if asked.later_promises or siblings:
+                drafts.append(self._draft_at(rank, group, siblings, asked, now))
+        ahead = (each for each in siblings if _goes_first(each, rank) and group.policy.enforcing)
+        behind = min((each.plan.name for each in ahead), default=None)
+        return Drafted(tuple(drafts), rank, asked, behind)
+
+    def view_at(self, rank: Rank, asked: Asked) -> View:
+        return View(self._roster.snapshot, self.topology, Before(self.promises, rank, asked))
+
+    def _draft_at(
+        self, rank: Rank, group: Group, siblings: Sequence[Entry], asked: Asked, now: float
+    ) -> Draft:
+        snapshot, namespace = self._roster.snapshot, group.namespace
+        records = (snapshot.records.find(namespace, str(member.ref)) for member in group.members)
+        situation = Situation(
+            group=group,
+            view=self.view_at(rank, asked),
+            bare_view=self.view_at(Rank(Tier.IN_FLIGHT, "", "", ""), asked),
+            coverage=self._coverage,
+            settings=self._settings,
+            now=now,
+            records=[record for record in records if record],
+            movable=verdicts(snapshot, group, now),
+            siblings=[
+                each.layout_after or {} if _goes_first(each, rank) else each.plan.layout
+                for each in siblings
+            ],
+        )
+        pods_of = {
+            str(member.ref): self._roster.pods(namespace, workload)
+            for member, workload in zip(group.members, workloads_in(group), strict=True)
+        }
+        return draft(situation, pods_of)
+
+
+def _goes_first(sibling: Entry, rank: Rank) -> bool:
+    """Two groups that each moved toward the other would only change places."""
+    return bool(sibling.plan.moves) and sibling.rank < rank and sibling.rank.tier is not Tier.HELD
+
+
+def with_earlier_wakes(plan: GroupPlan, drafted: Drafted, now: float) -> GroupPlan:
+    """What made a plan give way may end with time, too."""
+    wakes = [held.until for each in drafted.drafts[:-1] for held in each.holds]
+    soonest = min((wake for wake in (*wakes, plan.wake_at) if wake and wake > now), default=None)
+    return plan if soonest == plan.wake_at else replace(plan, wake_at=soonest)
+
+
+def room_in_flight(roster: Roster, record: Record) -> tuple[Reservation, ...]:
+    """What a record's moves hold. Their policy may be gone, so a blank one stands in."""
+    namespace, ref = record.namespace, record.moves[0].workload
+    workloads = sorted({str(move.workload) for move in record.moves})
+    pods = tuple(pod for workload in workloads for pod in roster.pods(namespace, workload))
+    member = Member(ref=ref, workload=roster.snapshot.workload(namespace, ref), pods=pods)
+    group = Group(
+        name=record.group,
+        policy=Policy(namespace=namespace, name="", spec=Spec(selector=LabelSelector())),
+        members=(member,),
+        rules=(),
+        template=template_of(member),
+    )
+    return as_planned(View(roster.snapshot), group).reservations

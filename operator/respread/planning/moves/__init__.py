@@ -1,0 +1,1 @@
+"""How the next move is made, and what holds it back."""

@@ -1,0 +1,92 @@
+"""Whether PodDisruptionBudgets will let a move end in an eviction."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from respread.model.objects import Budget, Pod
+from respread.model.reasons import Reason
+from respread.model.snapshot import Snapshot
+from respread.model.units import share
+from respread.planning.moves.holds import Held, some
+from respread.planning.workloads.owners import top_owner
+
+
+class Standing(NamedTuple):
+    allowed: int
+    healthy: int
+    desired: int
+
+
+def standing(snapshot: Snapshot, budget: Budget) -> Standing:
+    """The budget's status, or what its controller would write where there is none."""
+    if budget.allowed is not None and budget.healthy is not None and budget.desired is not None:
+        return Standing(budget.allowed, budget.healthy, budget.desired)
+    pods = snapshot.select(budget.namespace, budget.selector) if budget.selector else []
+    healthy = sum(pod.ready and pod.live for pod in pods)
+    if budget.max_unavailable is not None:
+        expected = _expected(snapshot, pods)
+        desired = max(0, expected - share(budget.max_unavailable, expected, round_up=True))
+    else:
+        desired = share(budget.min_available or 0, _expected(snapshot, pods), round_up=True)
+    allowed = max(0, healthy - desired) if budget.allowed is None else budget.allowed
+    return Standing(allowed, healthy, desired)
+
+
+def refuses_eviction(snapshot: Snapshot, pod: Pod, budgets: Sequence[Budget]) -> Held | None:
+    if len(budgets) != 1:
+        return _overlapping(pod, budgets)
+    now = standing(snapshot, budgets[0])
+    if now.allowed >= 1:
+        return None
+    return Held(
+        Reason.DISRUPTION_BUDGET,
+        f"PodDisruptionBudget {budgets[0].name} allows no disruption ({now.healthy} healthy,"
+        f" {now.desired} required); loosen it, add a replica, or let the pods surge",
+    )
+
+
+def refuses_surge(
+    snapshot: Snapshot, pod: Pod, budgets: Sequence[Budget], promised: int
+) -> Held | None:
+    """Whether the old pod would be stuck even with its replacement Ready.
+
+    `promised` is what the moves in flight will have done to the healthy count when they end.
+    """
+    if len(budgets) != 1:
+        return _overlapping(pod, budgets)
+    budget = budgets[0]
+    now = standing(snapshot, budget)
+    if now.healthy + promised < now.desired:
+        return Held(
+            Reason.DISRUPTION_BUDGET,
+            f"PodDisruptionBudget {budget.name} requires {now.desired} healthy pods and has"
+            f" {now.healthy + promised}, so even a surge could not end; loosen it or add replicas",
+        )
+    if now.allowed < 1 and now.healthy > now.desired and not promised:
+        # Its controller does this when it cannot count the pods that the budget selects.
+        return Held(
+            Reason.DISRUPTION_BUDGET,
+            f"PodDisruptionBudget {budget.name} allows no disruption although it has pods to"
+            " spare; see its conditions",
+        )
+    return None
+
+
+def _overlapping(pod: Pod, budgets: Sequence[Budget]) -> Held | None:
+    if not budgets:
+        return None
+    return Held(
+        Reason.DISRUPTION_BUDGET,
+        f"PodDisruptionBudgets {some(budget.name for budget in budgets)} select the same pod,"
+        f" {pod.name}, and Kubernetes refuses to evict such a pod; keep only one of them",
+    )
+
+
+def _expected(snapshot: Snapshot, pods: list[Pod]) -> int:
+    scales: dict[str, int] = {}
+    for pod in pods:
+        if top := top_owner(snapshot, pod):
+            workload = snapshot.workloads.find(pod.namespace, str(top))
+            counted = scales.get(str(top), 0) + (pod.live and not pod.released)
+            scales[str(top)] = workload.replicas if workload else counted
+    return sum(scales.values())

@@ -1,0 +1,121 @@
+"""Whether a workload is settled enough to have a pod moved."""
+
+from collections.abc import Collection, Sequence
+
+from respread.model.group import Member
+from respread.model.objects import Pod, Workload
+from respread.model.policy import Policy
+from respread.model.reasons import Reason
+from respread.model.snapshot import Snapshot
+from respread.model.units import seconds, timestamp
+from respread.planning.moves.holds import Held, counted, some
+
+
+def min_ready(policy: Policy, member: Member) -> float:
+    if policy.spec.rebalance.min_ready is not None:
+        return seconds(policy.spec.rebalance.min_ready)
+    return member.workload.min_ready if member.workload else 0.0
+
+
+def rollout(snapshot: Snapshot, namespace: str, member: Member, pods: Sequence[Pod]) -> Held | None:
+    """`pods` are all of the workload's, selected by the policy or not."""
+    workload = member.workload
+    children = _children(snapshot, namespace, member)
+    revisions = {child.name for child in children if child.replicas}
+    revisions.update(
+        pod.owner.name for pod in pods if pod.owner and pod.owner.kind == "ReplicaSet" and pod.live
+    )
+    if workload and workload.terminating:
+        state = "is being deleted; nothing of it will be moved"
+    elif len(revisions) > 1 and workload and workload.paused:
+        state = f"is paused in a rollout (ReplicaSets {some(revisions)}); resume or undo it"
+    elif len(revisions) > 1:
+        state = f"is in a rollout (ReplicaSets {some(revisions)}); let it finish, or undo it"
+    elif workload and workload.updating:
+        state = "has pods of an older revision; let its update finish, or undo it"
+    elif workload and not workload.observed:
+        state = "has a change that its controller has yet to see; moves wait for that"
+    else:
+        return None
+    return Held(Reason.WORKLOAD_BUSY, f"{member.ref} {state}")
+
+
+def shortage(
+    snapshot: Snapshot,
+    policy: Policy,
+    member: Member,
+    pods: Sequence[Pod],
+    *,
+    moving: Collection[str],
+    moves: int,
+    now: float,
+) -> Held | None:
+    """Each of the `moves` in flight stands for one pod, in place of those named in `moving`."""
+    settled = [pod for pod in pods if pod.live and pod.name not in moving]
+    children = _children(snapshot, policy.namespace, member)
+    if member.workload:
+        wanted = member.workload.replicas
+    else:
+        wanted = sum(child.replicas for child in children) or len(settled) + moves
+    if len(settled) + moves > wanted:
+        return Held(
+            Reason.WORKLOAD_BUSY,
+            f"{member.ref} has more pods than the {wanted} it asks for; let it finish scaling in",
+        )
+    # A longer minReady in the policy is for our replacements, which stay in flight meanwhile.
+    wait = min(min_ready(policy, member), member.workload.min_ready if member.workload else 0.0)
+    lacking = [pod for pod in settled if not _available(snapshot, pod, wait, now)]
+    available = len(settled) - len(lacking) + moves
+    if available >= wanted:
+        return None
+    causes, until = _causes(snapshot, lacking, wait)
+    if len(settled) + moves < wanted:
+        failure = next((w.failure for w in (member.workload, *children) if w and w.failure), None)
+        absent = f"{counted(wanted - len(settled) - moves, 'pod')} yet to be created"
+        causes.append(f"{absent} ({failure})" if failure else absent)
+    return Held(
+        Reason.WORKLOAD_BUSY,
+        f"{member.ref} has {available} of {wanted} pods available, and moves wait for the rest:"
+        f" {'; '.join(causes)}",
+        until,
+    )
+
+
+def _children(snapshot: Snapshot, namespace: str, member: Member) -> list[Workload]:
+    children = snapshot.children.on((namespace, str(member.ref)))
+    return [children[name] for name in sorted(children) if children[name].kind == "ReplicaSet"]
+
+
+def _stranded(snapshot: Snapshot, pod: Pod) -> bool:
+    node = snapshot.nodes.get(pod.node or "")
+    return node is not None and not node.ready
+
+
+def _available(snapshot: Snapshot, pod: Pod, wait: float, now: float) -> bool:
+    if pod.ready_since is None or _stranded(snapshot, pod):
+        return False
+    # With no wait, a kubelet's clock that runs ahead must not matter.
+    return not wait or pod.ready_since + wait <= now
+
+
+def _causes(snapshot: Snapshot, pods: list[Pod], wait: float) -> tuple[list[str], float | None]:
+    stranded, pending, unready, warming = [], [], [], {}
+    for pod in pods:
+        if _stranded(snapshot, pod):
+            stranded.append(f"{pod.name} on {pod.node}")
+        elif pod.node is None:
+            pending.append(pod.name)
+        elif pod.ready_since is None:
+            unready.append(pod.name)
+        else:
+            warming[pod.name] = pod.ready_since + wait
+    causes = []
+    if stranded:
+        causes.append(f"{some(stranded)} stranded on a NotReady node (repair or delete the node)")
+    if pending:
+        causes.append(f"{some(pending)} Pending (see the scheduler's Events, or add capacity)")
+    if unready:
+        causes.append(f"{some(unready)} not Ready (see the probes and logs)")
+    if warming:
+        causes.append(f"{some(warming)} available by {timestamp(max(warming.values()))}")
+    return causes, min(warming.values(), default=None)

@@ -1,0 +1,114 @@
+"""The guards that pace a group, whichever of its pods is to move."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+
+from respread.model.group import Group
+from respread.model.objects import Node
+from respread.model.policy import Policy
+from respread.model.reasons import Reason
+from respread.model.records import Record
+from respread.model.settings import Settings
+from respread.model.units import timestamp
+from respread.planning.moves.holds import Held, counted
+from respread.planning.moves.windows import window_state
+from respread.planning.scheduler.topology import Topology
+
+_HOUR = 3600.0
+_FEW_NODES = 5
+
+
+def hands_off(policy: Policy, settings: Settings) -> Iterator[Held]:
+    """What forbids every write, not only moves."""
+    if not policy.enforcing:
+        yield Held(Reason.OBSERVING, "the policy only observes; set spec.mode to Enforce to act")
+    if settings.paused:
+        yield Held(Reason.PAUSED, "the operator runs with --paused; restart it without that flag")
+
+
+def pacing(group: Group, records: Sequence[Record], now: float) -> Iterator[Held]:
+    rebalance = group.policy.spec.rebalance
+    for record in records:
+        if record.backoff and record.backoff.until > now:
+            count = record.backoff.count
+            after = counted(count, "setback") if count else "a refusal that may pass"
+            yield Held(
+                Reason.BACKING_OFF,
+                f"no move until {timestamp(record.backoff.until)}, after {after}; remove the cause:"
+                f" {record.backoff.cause}",
+                record.backoff.until,
+            )
+    is_open, change = window_state(rebalance.windows, now)
+    if not is_open:
+        when = f"the next opens at {timestamp(change)}" if change else "none will open again"
+        yield Held(
+            Reason.OUTSIDE_WINDOW,
+            f"no window is open, and {when}; wait, or widen spec.rebalance.windows",
+            change,
+        )
+    starts = sorted(start for record in records for start in record.starts if start + _HOUR > now)
+    if starts and len(starts) >= rebalance.max_per_hour:
+        until = starts[-rebalance.max_per_hour] + _HOUR
+        yield Held(
+            Reason.RATE_LIMITED,
+            f"{group.name} has used its {counted(rebalance.max_per_hour, 'move')} an hour until"
+            f" {timestamp(until)}; wait, or raise spec.rebalance.maxPerHour",
+            until,
+        )
+
+
+def fleet_is_full(settings: Settings) -> Held:
+    return Held(
+        Reason.RATE_LIMITED,
+        f"the operator is at its limit of {counted(settings.max_in_flight, 'move')} in flight;"
+        " wait, or raise --max-in-flight",
+    )
+
+
+def another_cordon() -> Held:
+    return Held(
+        Reason.RATE_LIMITED,
+        "another move has nodes closed, and only one may at a time; wait, or steer by Nominate",
+    )
+
+
+def behind_sibling(sibling: str) -> Held:
+    return Held(
+        Reason.RATE_LIMITED,
+        f"groups that are brought together move one after another; wait for {sibling}",
+    )
+
+
+def stabilizing(until: float) -> Held:
+    return Held(
+        Reason.STABILIZING,
+        f"the skew must last until {timestamp(until)}; wait, or shorten"
+        " spec.rebalance.stabilization",
+        until,
+    )
+
+
+def too_young(node: Node, settings: Settings, now: float) -> Held | None:
+    until = node.ready_since + settings.min_node_age
+    if not settings.min_node_age or until <= now:
+        return None
+    return Held(
+        Reason.STABILIZING,
+        f"node {node.name} is newly Ready and takes no move until {timestamp(until)};"
+        " wait, or lower --min-node-age",
+        until,
+    )
+
+
+def coming_of_age(topology: Topology, settings: Settings, now: float) -> float | None:
+    """When to plan again for the young nodes, which the solver passes over where it can."""
+    if not settings.min_node_age:
+        return None
+    times = topology.cached(
+        "ready times", lambda: sorted({n.ready_since for n in topology.nodes()})
+    )
+    young = bisect_right(times, now - settings.min_node_age)
+    if young == len(times):
+        return None
+    # A whole zone that comes back must not wake every group for each of its nodes.
+    return times[young if len(times) - young <= _FEW_NODES else -1] + settings.min_node_age

@@ -1,0 +1,136 @@
+"""How a move's replacement is led to the planned node."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from respread.model.plan import PlannedMove
+from respread.model.policy import Steering, Strategy
+from respread.model.reasons import Reason
+from respread.model.units import timestamp
+from respread.planning.moves.holds import Held, counted
+from respread.planning.moves.landings import Landings
+from respread.planning.moves.stages import stages, waits_for_its_name
+from respread.planning.scheduler import fit
+from respread.planning.scheduler.spread import CLOSED
+from respread.planning.scheduler.topology import Reach
+from respread.planning.scheduler.view import View
+from respread.planning.solver.flight import successor
+from respread.planning.solver.situation import Situation
+from respread.planning.solver.solve import Solution
+
+# In a larger cluster it is cheaper to nominate than to prove that there is no need.
+_MAX_NODES_TO_JUDGE = 1000
+
+
+class Course(NamedTuple):
+    steering: Steering  # Auto only where it is held, or where the choice was put off
+    close: tuple[str, ...] = ()
+    held: Held | None = None
+
+
+def choose_steering(
+    situation: Situation, solution: Solution, move: PlannedMove, strategy: Strategy, *, final: bool
+) -> Course:
+    """Unless `final`, leaves out the costly part wherever it could not hold the move back."""
+    wanted = situation.group.policy.spec.rebalance.steering
+    settings = situation.settings
+    no_webhook = _no_webhook(situation)
+    if wanted is Steering.NOMINATE and no_webhook:
+        return Course(wanted, held=no_webhook)
+    if wanted is Steering.CORDON and not settings.allow_cordon:
+        message = (
+            "steering by Cordon needs the operator's --allow-cordon; install manifests/full,"
+            " or set spec.rebalance.steering to Auto"
+        )
+        return Course(wanted, held=Held(Reason.NOT_PERMITTED, message))
+    if strategy is Strategy.EVICT and (held := _bound_to_miss(situation, solution, move)):
+        return Course(wanted, held=held)
+    if wanted in (Steering.NOMINATE, Steering.NONE):
+        return Course(wanted)
+
+    if wanted is Steering.AUTO and no_webhook and not settings.allow_cordon:
+        return Course(Steering.NONE)
+    nominate = wanted is Steering.AUTO and not no_webhook
+    if nominate and not final:
+        return Course(Steering.AUTO)
+    if nominate and (move.placeholder or len(situation.snapshot.nodes) > _MAX_NODES_TO_JUDGE):
+        return Course(Steering.NOMINATE)
+    views = stages(situation, situation.bare_view, move, strategy)
+    landings = Landings(situation, solution, move)
+    if not any(landings.worse(views)):
+        return Course(Steering.NONE)
+    if nominate:
+        return Course(Steering.NOMINATE)
+    close, obstacle = _cordon(situation, move, landings, views)
+    if obstacle is None:
+        return Course(Steering.CORDON, close)
+    if wanted is Steering.AUTO:
+        return Course(Steering.NONE)
+    message = (
+        f"pod {move.pod} cannot be steered to node {move.target} by Cordon, as {obstacle};"
+        " set spec.rebalance.steering to Auto or Nominate"
+    )
+    return Course(wanted, held=Held(Reason.STEERING_BLOCKED, message))
+
+
+def _no_webhook(situation: Situation) -> Held | None:
+    if not situation.settings.webhook:
+        return Held(
+            Reason.NOT_PERMITTED,
+            "steering by Nominate needs the operator's webhook; run it in the cluster or with"
+            " --webhook-url, or set spec.rebalance.steering to Auto",
+        )
+    if hold := situation.holding([record.webhook_unreached for record in situation.records]):
+        return Held(
+            Reason.STEERING_BLOCKED,
+            f"the API server did not reach the webhook ({hold.cause}), and the next try is at"
+            f" {timestamp(hold.until)}; open that route, or set spec.rebalance.steering to Auto",
+            hold.until,
+        )
+    return None
+
+
+def _bound_to_miss(situation: Situation, solution: Solution, move: PlannedMove) -> Held | None:
+    """An evicted pod holds its place while it terminates, which can bar the planned node.
+
+    That is harmless only if the replacement has nowhere worse to go, then or afterwards.
+    """
+    new = successor(situation.pod(move.pod))
+    views = stages(situation, situation.bare_view, move, Strategy.EVICT)
+    refusals = fit.refusals(views[0], new, move.target)
+    if not refusals or not any(Landings(situation, solution, move).worse(views)):
+        return None
+    return Held(
+        Reason.STEERING_BLOCKED,
+        f"the replacement of pod {move.pod} would miss node {move.target}, as until the old pods"
+        f" have gone {refusals[0].message}; loosen that rule, or move the pod by hand",
+    )
+
+
+def _cordon(
+    situation: Situation, move: PlannedMove, landings: Landings, views: Sequence[View]
+) -> tuple[tuple[str, ...], str | None]:
+    """The nodes to close, or why closing would not work."""
+    pod, settings = situation.pod(move.pod), situation.settings
+    if Reach.of(pod.shape).tolerates(CLOSED):
+        return (), "it tolerates the taint that closes nodes"
+    if waits_for_its_name(pod) and pod.shape.grace_seconds > settings.max_closed_seconds:
+        return (), (
+            f"nodes would stay closed for its grace period of {pod.shape.grace_seconds}s,"
+            f" and the limit is {settings.max_closed_seconds:g}s"
+        )
+    close: set[str] = set()
+    # Where a constraint honours taints, closing some nodes can open others.
+    while more := list(islice(landings.worse(views, close), settings.max_closed_nodes + 1)):
+        if shut := [node.name for node in more if node.unschedulable]:
+            return (), f"it tolerates the cordon on node {shut[0]}"
+        close.update(node.name for node in more)
+        if len(close) > settings.max_closed_nodes:
+            return (), f"more than {counted(settings.max_closed_nodes, 'node')} would have to close"
+        for view in views:
+            view.close(close)
+    for view in views:
+        if refusals := fit.refusals(view, successor(pod), move.target):
+            return (), f"with the other nodes closed {refusals[0].message}"
+    return tuple(sorted(close)), None

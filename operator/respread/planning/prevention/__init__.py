@@ -1,0 +1,1 @@
+"""Keeping skew from arising: deletion costs and injected constraints."""

@@ -1,0 +1,164 @@
+"""The topology spread constraints that the webhook gives to a pod being created.
+
+This runs in the webhook, so it is cheap, and what it returns must be valid on every supported
+Kubernetes: an invalid constraint would keep the pod from being created.
+"""
+
+from typing import Any
+
+from respread.model import marks
+from respread.model.group import Rule
+from respread.model.objects import Pod
+from respread.model.policy import Inject, Policy
+from respread.model.selector import Labels, Selector
+from respread.model.snapshot import Snapshot
+from respread.planning.scheduler.topology import Reach
+from respread.planning.workloads.overlap import AnyPolicy, holder, precedence, selector_of
+from respread.planning.workloads.owners import own_labels, top_owner
+from respread.planning.workloads.rules import default_rules, policy_rules
+
+_NOT_SPREAD = ("DaemonSet", "Job", "Node", marks.KIND)
+# A StatefulSet's revision is not among these. Its pods are replaced in place, one at a time, so
+# those of the old revision must go on counting.
+_REVISION_KEYS = (marks.TEMPLATE_HASH, "rollouts-pod-template-hash")
+_PASSING_KEYS = (
+    *_REVISION_KEYS,
+    marks.REVISION_HASH,
+    "statefulset.kubernetes.io/pod-name",
+    "apps.kubernetes.io/pod-index",
+)
+_INT32_MAX = 2**31 - 1
+
+
+def constraints_for(snapshot: Snapshot, pod: Pod) -> list[dict[str, Any]]:
+    """In wire form, to append to the pod's own `topologySpreadConstraints`."""
+    if pod.owner is None or pod.owner.kind in _NOT_SPREAD or pod.mirror or pod.node:
+        return []
+    policy = _injecting_policy(snapshot, pod)
+    counting = _counting(snapshot, pod) if policy else None
+    if policy is None or counting is None:
+        return []
+    wants_hard = policy.spec.prevent.inject_constraints is Inject.DO_NOT_SCHEDULE
+    taken = {spread.topology_key for spread in pod.shape.spreads}
+    constraints = []
+    for rule in _rules(snapshot, policy, pod):
+        if rule.topology_key in taken or not rule.topology_key:
+            continue
+        taken.add(rule.topology_key)
+        hard = wants_hard and not _would_strand(snapshot, pod, rule)
+        constraint = {
+            "topologyKey": rule.topology_key,
+            "maxSkew": _positive_int32(rule.max_skew),
+            "whenUnsatisfiable": "DoNotSchedule" if hard else "ScheduleAnyway",
+            "nodeTaintsPolicy": "Honor",
+            **counting,
+        }
+        if hard and rule.min_domains:
+            constraint["minDomains"] = _positive_int32(rule.min_domains)
+        constraints.append(constraint)
+    return constraints
+
+
+def _injecting_policy(snapshot: Snapshot, pod: Pod) -> Policy | None:
+    policies = snapshot.policies.on(pod.namespace).values()
+    best = holder(policy for policy in policies if _selects(policy, pod.labels))
+    if not isinstance(best, Policy) or best.spec.prevent.inject_constraints is Inject.NONE:
+        return None
+    # A policy that selects any pod of a workload has a claim on all of it.
+    claim = precedence(best)
+    for labels in _other_label_sets(snapshot, pod):
+        if any(p.enforcing and _selects(p, labels) and precedence(p) < claim for p in policies):
+            return None
+    return best
+
+
+def _selects(policy: AnyPolicy, labels: Labels) -> bool:
+    # Most policies fail this first test, which spares compiling their selectors.
+    if isinstance(policy, Policy) and not (
+        policy.spec.selector.match_labels.items() <= labels.items()
+    ):
+        return False
+    selector = selector_of(policy)
+    return selector is not None and selector.matches(labels)
+
+
+def _other_label_sets(snapshot: Snapshot, pod: Pod) -> list[Labels]:
+    """The labels of the workload's template and pods, less those that tell pods apart."""
+    top = str(top_owner(snapshot, pod))
+    workload = snapshot.workloads.find(pod.namespace, top)
+    found = [workload.template.labels] if workload and workload.template else []
+    for controller in {top, str(pod.owner), *snapshot.children.on((pod.namespace, top))}:
+        found += map(own_labels, snapshot.pods_of.on((pod.namespace, controller)).values())
+    distinct = {frozenset(_lasting(labels).items()): labels for labels in found}
+    distinct.pop(frozenset(_lasting(pod.labels).items()), None)
+    return list(distinct.values())
+
+
+def _rules(snapshot: Snapshot, policy: Policy, pod: Pod) -> tuple[Rule, ...]:
+    if policy.spec.constraints:
+        return policy_rules(policy)
+    if pod.shape.spreads:
+        return ()  # the policy follows these, and one more would change what it follows
+    keys = [key for key in (marks.ZONE, marks.HOSTNAME) if _carried(snapshot, pod, key)]
+    return default_rules(keys)
+
+
+def _carried(snapshot: Snapshot, pod: Pod, key: str) -> bool:
+    reach = Reach.of(pod.shape)
+    return any(key in node.labels and reach.selects(node) for node in snapshot.nodes.values())
+
+
+def _would_strand(snapshot: Snapshot, pod: Pod, rule: Rule) -> bool:
+    """Whether a hard constraint could leave the pod with nowhere to go, however much room."""
+    for name in pod.claims:
+        claim = snapshot.claims.find(pod.namespace, name)
+        volume = snapshot.volumes.get(claim.volume or "") if claim else None
+        if volume and volume.node_affinity is not None:
+            return True
+    key = rule.topology_key
+    nodes = snapshot.nodes.values()
+    return bool(nodes) and not rule.domains and not any(key in node.labels for node in nodes)
+
+
+def _counting(snapshot: Snapshot, pod: Pod) -> dict[str, Any] | None:
+    """The fields that say which pods count; None if nothing tells this workload's from others'."""
+    revision = [key for key in _REVISION_KEYS if key in pod.labels]
+    if pod.owner and pod.owner.kind != "ReplicaSet":
+        revision = []
+    selector = _workload_selector(snapshot, pod)
+    # A key may be in the selector or in `matchLabelKeys`, never in both.
+    requirements = [r for r in selector.requirements if r.key not in revision]
+    if not requirements:
+        exact = {key: pod.labels[key] for key in revision}
+        return {"labelSelector": {"matchLabels": exact}} if exact else None
+    labels: dict[str, str] = {}
+    expressions = []
+    for r in requirements:
+        if r.operator == "In" and len(r.values) == 1 and r.key not in labels:
+            labels[r.key] = r.values[0]
+        else:
+            values = {"values": list(r.values)} if r.values else {}
+            expressions.append({"key": r.key, "operator": r.operator, **values})
+    wire = {"matchLabels": labels, "matchExpressions": expressions}
+    counting: dict[str, Any] = {"labelSelector": {k: part for k, part in wire.items() if part}}
+    return counting | ({"matchLabelKeys": revision} if revision else {})
+
+
+def _workload_selector(snapshot: Snapshot, pod: Pod) -> Selector:
+    for ref in (pod.owner, top_owner(snapshot, pod)):
+        workload = snapshot.workload(pod.namespace, ref) if ref else None
+        if workload and workload.selector.requirements and workload.selector.matches(pod.labels):
+            return workload.selector
+    # The owner is not in the cache yet, or is of a kind that is not watched.
+    shared = {item for item in _lasting(pod.labels).items() if item[1] != pod.name}
+    for sibling in snapshot.pods_of.on((pod.namespace, str(pod.owner))).values():
+        shared &= sibling.labels.items()
+    return Selector.of(dict(shared))
+
+
+def _lasting(labels: Labels) -> dict[str, str]:
+    return {key: value for key, value in labels.items() if key not in _PASSING_KEYS}
+
+
+def _positive_int32(number: int) -> int:
+    return min(max(number, 1), _INT32_MAX)

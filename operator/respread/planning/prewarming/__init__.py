@@ -1,0 +1,1 @@
+"""Which placeholders a group should have."""

@@ -1,0 +1,251 @@
+"""How many placeholders each domain should have, under either mode of prewarming."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from respread.model import marks
+from respread.model.group import Rule
+from respread.model.objects import Node, Pod, Template
+from respread.model.records import Step
+from respread.planning.pending import RuleCounts, openings, unschedulable
+from respread.planning.prewarming.imaginary import eligible_domains, labels_for, new_nodes
+from respread.planning.prewarming.placeholders import Mould, needs_distinct_hosts
+from respread.planning.scheduler import fit
+from respread.planning.scheduler.topology import Reach, unavailable
+from respread.planning.scheduler.view import View
+from respread.planning.solver.flight import as_planned, physical
+from respread.planning.solver.situation import Situation
+from respread.planning.solver.solve import Solution, solve
+from respread.planning.workloads.rules import widest_first
+
+_MAX_DOMAINS_IMAGINED = 32
+_MAX_PENDING_TRIED = 50
+# A scale-out that has made no pod for this long is stuck, and no room is left free for it.
+_SCALE_OUT_SECONDS = 120.0
+
+
+class Need(Struct, frozen=True, kw_only=True):
+    key: str
+    domain: str
+    keep: int  # at most this many in all
+    served: int  # this many of those that run hold room that can be used
+    lacking: int  # with fewer than this still waiting for room, make more
+
+
+class Demand:
+    def __init__(
+        self, situation: Situation, template: Template, mould: Mould, own: Sequence[Pod]
+    ) -> None:
+        """`own` are the group's placeholders."""
+        self._situation, self._group = situation, situation.group
+        self._template, self._mould, self._own = template, mould, own
+        self._reach, self._placeholder_reach = Reach.of(template.shape), Reach.of(mould.shape)
+        self._topology = situation.view.topology
+        self._pod = Pod(
+            namespace=self._group.namespace,
+            name="",
+            uid="",
+            labels=template.labels,
+            shape=template.shape,
+        )
+        self._rules = {
+            index: rule
+            for index, rule in enumerate(self._group.rules)
+            if rule.topology_key != marks.HOSTNAME
+        }
+        self.wake_at: float | None = None
+
+    def on_demand(self, solution: Solution) -> list[Need]:
+        """Found by planning twice: as things are, and with new nodes where room is lacking."""
+        pending = unschedulable(self._situation.view, self._group)
+        needs: dict[tuple[str, str], Need] = {}
+        for index, rule in self._rules.items():
+            lacking = self._for_pending(rule, pending)
+            measure = solution.measures[index]
+            if not (self._own or lacking or measure.skew_after > rule.max_skew):
+                continue
+            now, real = measure.domains, self._real.measures[index].domains_after
+            ideal = self._ideal(index, rule)
+            for domain in sorted({*ideal, *lacking}):
+                have, could = now.get(domain, 0), real.get(domain, 0)
+                should = ideal.get(domain, 0)
+                needs[rule.topology_key, domain] = Need(
+                    key=rule.topology_key,
+                    domain=domain,
+                    keep=max(should - have, lacking[domain]),
+                    served=max(could - have, 0),
+                    lacking=max(should - could, lacking[domain]),
+                )
+            if any(need.lacking for need in needs.values()):
+                break  # room for this rule may serve the later ones too
+        return [need for need in needs.values() if need.keep]
+
+    def always(self) -> list[Need]:
+        domains = {rule.topology_key: self._domains(rule) for rule in self._rules.values()}
+        sizes = {key: len(found) for key, found in domains.items() if found}
+        rules = widest_first((r for r in self._rules.values() if r.topology_key in sizes), sizes)
+        if not rules:
+            return []
+        key = rules[0].topology_key
+        released = self._released(key, domains[key])
+        return [
+            Need(key=key, domain=domain, keep=1, served=1, lacking=1)
+            for domain in domains[key]
+            if domain not in released
+        ]
+
+    def is_landing(self, need: Need) -> bool:
+        """A new placeholder must not race a replacement for the room that the last one left."""
+        return any(
+            move.step in (Step.STARTING, Step.PLACING)
+            and self._domain_of(move.target, need.key) == need.domain
+            for move in self._situation.in_flight
+        )
+
+    @cached_property
+    def _emptied(self) -> View:
+        view = self._situation.view.copy()
+        for pod in self._own:
+            view.remove(pod)
+        return view
+
+    @cached_property
+    def _real(self) -> Solution:
+        return self._solve(self._emptied)
+
+    def _solve(self, view: View) -> Solution:
+        # Nodes of any age count: a placeholder holds a new one until it is old enough to be used.
+        known = self._situation
+        return solve(
+            view, self._group, known.movable, known.now, in_flight=known.in_flight, explain=False
+        )
+
+    def _ideal(self, index: int, rule: Rule) -> Mapping[str, int]:
+        """Pods per domain if new nodes came, where that beats what can be had without."""
+        real = self._real.measures[index]
+        if real.skew_after <= rule.max_skew:
+            return real.domains_after
+        after = as_planned(self._emptied, self._group, self._situation.in_flight).view
+        for move in self._real.moves:
+            after.add(replace(self._situation.pod(move.pod), node=move.target))
+        counts, most = real.domains_after, max(real.domains_after.values(), default=0)
+        short = (domain for domain in self._domains(rule) if counts.get(domain, 0) < most)
+        emptiest = sorted(short, key=lambda domain: counts.get(domain, 0))[:_MAX_DOMAINS_IMAGINED]
+        nodes = list(self._imagine(rule, (d for d in emptiest if self._wants_node(after, rule, d))))
+        if not nodes:
+            return counts
+        view = self._emptied.copy()
+        for node in nodes:
+            view.add_node(node)
+        ideal = self._solve(view)
+        # The objective overlooks a missing domain, and one that is down can mask the reported skew.
+        gains = (
+            ideal.measures[index].skew_after < real.skew_after
+            or ideal.objective_after[index] < self._real.objective_after[index]
+        )
+        return ideal.measures[index].domains_after if gains else counts
+
+    def _wants_node(self, view: View, rule: Rule, domain: str) -> bool:
+        """Missing or full. One that is down or cordoned is left in peace."""
+        nodes = self._nodes_in(rule.topology_key, domain)
+        if all(unavailable(node) == "being removed" for node in nodes):
+            return True
+        if all(map(unavailable, nodes)):
+            # Every node joins NotReady. Placeholders that have asked for one go on waiting for it.
+            stem = self._mould.stem(rule.topology_key, domain)
+            return any(p.live and not p.node and p.name.startswith(stem) for p in self._own)
+        return not self._has_room(view, nodes)
+
+    def _for_pending(self, rule: Rule, pending: Sequence[Pod]) -> Counter[str]:
+        """Pods that their own constraints keep for a missing domain.
+
+        An autoscaler serves other Pending pods without our help.
+        """
+        key, lacking = rule.topology_key, Counter[str]()
+        missing = (domain for domain in self._domains(rule) if not self._nodes_in(key, domain))
+        nodes = list(self._imagine(rule, missing)) if pending else []
+        if not nodes:
+            return lacking
+        view, counts = physical(self._emptied, self._group), RuleCounts(self._emptied, self._group)
+        barred = [pod for pod in pending[:_MAX_PENDING_TRIED] if _only_spread(view, pod, counts)]
+        for node in nodes:
+            view.add_node(node)
+        for pod in barred:
+            fitting = filter(fit.filters(view, pod).passes, openings(view, pod, counts))
+            if best := min(
+                fitting, key=lambda n: (n.name in view.extra, counts.around(n)), default=None
+            ):
+                view.add(replace(pod, node=best.name))
+                counts.add(best)
+                lacking[best.labels[key]] += best.name in view.extra
+        return +lacking
+
+    def _released(self, key: str, domains: Sequence[str]) -> set[str]:
+        """Where a scale-out is about to need the placeholder's room.
+
+        The scheduler preempts only when no node fits, never for the sake of a soft constraint.
+        """
+        situation = self._situation
+        live = [pod for pod in self._group.pods if pod.live]
+        workloads = (member.workload for member in self._group.members)
+        replicas = sum(w.replicas for w in workloads if w and not (w.failure or w.paused))
+        counts = Counter(self._domain_of(pod.node, key) for pod in live if pod.node)
+        expected = replicas - counts.total() - len(situation.in_flight)
+        until = max((pod.created + _SCALE_OUT_SECONDS for pod in live), default=None)
+        if expected <= 0 or (until is not None and until <= situation.now):
+            return set()
+        self.wake_at = until
+        usable = [d for d in domains if self._has_room(self._emptied, self._nodes_in(key, d))]
+        due: set[str] = set()
+        while usable and expected and len(due) < len(usable):
+            domain = min(usable, key=counts.__getitem__)
+            due.add(domain)
+            counts[domain] += 1
+            expected -= 1
+        held = {self._domain_of(pod.node, key) for pod in self._own if pod.live}
+        roomy = {
+            d for d in due & held if d and self._has_room(situation.view, self._nodes_in(key, d))
+        }
+        return due - roomy
+
+    def _domains(self, rule: Rule) -> list[str]:
+        """Those declared or seen, where both the pods and their placeholders may run."""
+        key = rule.topology_key
+        seen = eligible_domains(self._topology, self._reach, key)
+        reaches = {self._reach, self._placeholder_reach}
+        return [
+            domain
+            for domain in dict.fromkeys((*rule.domains, *seen))
+            if all(labels_for(self._topology, reach, key, domain) for reach in reaches)
+        ]
+
+    def _imagine(self, rule: Rule, domains: Iterable[str]) -> Iterator[Node]:
+        shapes = {self._template.shape, *(pod.shape for pod in self._group.pods)}
+        resources = {name for shape in shapes for name, _ in shape.requests}
+        keys = {spread.topology_key for shape in shapes for spread in shape.spreads}
+        keys.update(each.topology_key for each in self._group.rules)
+        distinct = needs_distinct_hosts(self._template)
+        count = min(self._situation.settings.max_placeholders, len(self._group.pods))
+        for domain in domains:
+            if labels := labels_for(self._topology, self._reach, rule.topology_key, domain):
+                yield from new_nodes(labels, domain, count if distinct else 1, keys, resources)
+
+    def _nodes_in(self, key: str, domain: str) -> list[Node]:
+        return eligible_domains(self._topology, self._reach, key).get(domain, [])
+
+    def _domain_of(self, node: str | None, key: str) -> str | None:
+        found = self._situation.view.node(node or "")
+        return found.labels.get(key) if found else None
+
+    def _has_room(self, view: View, nodes: Iterable[Node]) -> bool:
+        filters = fit.filters(view, self._pod)
+        return any(not unavailable(node) and filters.passes(node, spread=False) for node in nodes)
+
+
+def _only_spread(view: View, pod: Pod, counts: RuleCounts) -> bool:
+    nodes = openings(view, pod, counts)
+    return bool(nodes) and not any(map(fit.filters(view, pod).passes, nodes))

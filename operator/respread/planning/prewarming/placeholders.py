@@ -1,0 +1,130 @@
+"""What a group's placeholders look like, what they are called, and which of them exist."""
+
+import hashlib
+import itertools
+from collections.abc import Container, Iterator
+
+from msgspec.structs import replace
+
+from respread.model import marks, units
+from respread.model.group import Group
+from respread.model.objects import Pod, Template
+from respread.model.plan import Placeholder
+from respread.model.selector import NodeTerm, Selector
+from respread.model.shape import PodTerm, Requests, Shape, Toleration
+from respread.model.snapshot import Snapshot
+from respread.planning.workloads.groups import template_of
+
+_MAX_LABEL_LENGTH = 63
+# Admission gives these to every pod, with a time limit that a copy would lose.
+_DEFAULT_TOLERATIONS = tuple(
+    Toleration(f"node.kubernetes.io/{condition}", "Exists", effect="NoExecute")
+    for condition in ("not-ready", "unreachable")
+)
+
+
+def placeholders_of(snapshot: Snapshot, group: Group) -> list[Pod]:
+    """By name, terminating ones too."""
+    pods = snapshot.pods_of.on((group.namespace, f"{marks.KIND}/{group.policy.name}"))
+    if not pods:
+        return []
+    digest = marks.group_digest(group.name)
+    own = (pod for pod in pods.values() if pod.labels.get(marks.PLACEHOLDER_GROUP) == digest)
+    return sorted(own, key=lambda pod: pod.name)
+
+
+def policy_label(policy: str) -> str:
+    """A policy's name may be longer than a label's value."""
+    if len(policy) <= _MAX_LABEL_LENGTH:
+        return policy
+    digest = marks.group_digest(policy)
+    return f"{policy[: _MAX_LABEL_LENGTH - len(digest) - 1]}-{digest}"
+
+
+def needs_distinct_hosts(template: Template) -> bool:
+    hard_keys = (spread.topology_key for spread in template.shape.spreads if spread.hard)
+    return _one_a_host(template) or marks.HOSTNAME in hard_keys
+
+
+class Mould:
+    """Makes one group's placeholders.
+
+    A name tells the domain and the shape, so a change of shape replaces the pods. Comparing the
+    pods themselves would replace them for ever wherever admission alters them.
+    """
+
+    def __init__(self, snapshot: Snapshot, group: Group, template: Template) -> None:
+        self._snapshot, self._group = snapshot, group
+        self._labels = {
+            marks.PLACEHOLDER_FOR: policy_label(group.policy.name),
+            marks.PLACEHOLDER_GROUP: marks.group_digest(group.name),
+        }
+        self.shape = _shape(group, template, Selector.of(self._labels))
+
+    def stem(self, key: str, domain: str) -> str:
+        shape = self.shape
+        terms = [f"{term.labels};{term.fields}" for term in shape.node_affinity or ()]
+        tolerations = [(t.key, t.operator, t.value, t.effect) for t in shape.tolerations]
+        repels = [str(term.selector) for term in shape.anti_affinity]
+        slot = (*self._labels.values(), key, domain)
+        looks = (shape.requests, str(shape.node_selector), terms, tolerations, repels)
+        return f"respread-{hashlib.sha256(repr((slot, looks)).encode()).hexdigest()[:16]}-"
+
+    def fresh(self, key: str, domain: str, avoid: Container[str]) -> Iterator[Placeholder]:
+        """Without end, under names that no pod holds."""
+        stem, held = self.stem(key, domain), self._snapshot.pods.on(self._group.namespace)
+        for name in (f"{stem}{number}" for number in itertools.count()):
+            if name not in held and name not in avoid:
+                yield self._named(name, key, domain)
+
+    def existing(self, pod: Pod, key: str, domain: str) -> Placeholder:
+        return replace(self._named(pod.name, key, domain), node=pod.node, exists=True)
+
+    def _named(self, name: str, key: str, domain: str) -> Placeholder:
+        return Placeholder(
+            name=name, topology_key=key, domain=domain, shape=self.shape, labels=self._labels
+        )
+
+
+def _shape(group: Group, template: Template, own_kind: Selector) -> Shape:
+    like, wishes = template.shape, group.policy.spec.prewarm
+    requests = _requests(group, template)
+    tolerations = [each for each in like.tolerations if each not in _DEFAULT_TOLERATIONS]
+    if wishes.tolerations is not None:
+        tolerations = [Toleration(t.key, t.operator, t.value, t.effect) for t in wishes.tolerations]
+    selector = wishes.node_selector
+    repelled = [own_kind] if needs_distinct_hosts(template) else []
+    if _one_a_host(template):
+        # Room beside one of the workload's pods is of no use to another.
+        repelled += [m.workload.selector for m in group.members if m.workload]
+    terms = like.node_affinity
+    return Shape(
+        requests=requests,
+        limits=tuple(limit for limit in like.limits if limit[0] in dict(requests)),
+        node_selector=like.node_selector if selector is None else Selector.of(selector),
+        node_affinity=terms and tuple(term for term in terms if term != NodeTerm()),
+        tolerations=tuple(tolerations),
+        anti_affinity=tuple(PodTerm(marks.HOSTNAME, s) for s in repelled if s.requirements),
+        priority=marks.PLACEHOLDER_PRIORITY,
+        priority_class=marks.PLACEHOLDER_PRIORITY_CLASS,
+        grace_seconds=0,
+    )
+
+
+def _requests(group: Group, template: Template) -> Requests:
+    if (wished := group.policy.spec.prewarm.resources) is not None:
+        return tuple(sorted((name, units.amount(name, size)) for name, size in wished.items()))
+    largest: dict[str, int] = {}
+    for each in (template, *filter(None, map(template_of, group.members))):
+        for name, size in each.shape.requests:
+            largest[name] = max(size, largest.get(name, 0))
+    return tuple(sorted(largest.items()))
+
+
+def _one_a_host(template: Template) -> bool:
+    return bool(template.shape.host_ports) or any(
+        term.topology_key == marks.HOSTNAME
+        and term.selector is not None
+        and term.selector.matches(template.labels)
+        for term in template.shape.anti_affinity
+    )

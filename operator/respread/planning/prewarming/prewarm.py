@@ -1,0 +1,128 @@
+"""Which placeholders a group should have: those to keep, those to make, and those that expired."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice, zip_longest
+
+from msgspec import Struct
+
+from respread.model.objects import Pod
+from respread.model.plan import Blocker, Placeholder, PlannedMove
+from respread.model.policy import PrewarmMode
+from respread.model.reasons import Reason
+from respread.model.records import Step
+from respread.model.units import timestamp
+from respread.planning.moves.holds import Held, some
+from respread.planning.prewarming.demand import Demand, Need
+from respread.planning.prewarming.placeholders import Mould, placeholders_of
+from respread.planning.scheduler import fit
+from respread.planning.solver.situation import Situation
+from respread.planning.solver.solve import Solution
+
+_REMEDY = "check the autoscaler, the namespace's quota and spec.prewarm"
+
+
+class Prewarming(Struct, frozen=True, kw_only=True):
+    placeholders: tuple[Placeholder, ...] = ()
+    expired: tuple[str, ...] = ()
+    blockers: tuple[Blocker, ...] = ()
+    wake_at: float | None = None
+
+
+def prewarm(situation: Situation, solution: Solution) -> Prewarming:
+    group, settings, now = situation.group, situation.settings, situation.now
+    mode = group.policy.spec.prewarm.mode
+    if mode is PrewarmMode.NEVER or group.template is None:
+        return Prewarming()
+    mould = Mould(situation.snapshot, group, group.template)
+    own = placeholders_of(situation.snapshot, group)
+    demand = Demand(situation, group.template, mould, own)
+    needs = demand.always() if mode is PrewarmMode.ALWAYS else demand.on_demand(solution)
+
+    in_use = {move.placeholder for move in situation.in_flight if move.placeholder}
+    free = _most_useful_first([p for p in own if p.live and p.name not in in_use], solution)
+    kept: list[Placeholder] = []
+    expired: list[Placeholder] = []
+    wanted: list[list[Placeholder]] = []
+    wakes = [demand.wake_at]
+    for need in needs:
+        stem = mould.stem(need.key, need.domain)
+        pods = [pod for pod in free if pod.name.startswith(stem)][: need.keep]
+        serving = [pod for pod in pods if pod.node][: need.served]
+        for pod in pods:
+            expiry = None if pod in serving else pod.created + settings.placeholder_timeout
+            overdue = expiry is not None and expiry <= now
+            fate = expired if overdue and not _amid_a_landing(situation, pod) else kept
+            fate.append(mould.existing(pod, need.key, need.domain))
+            wakes.append(expiry)
+        fresh = mould.fresh(need.key, need.domain, in_use)
+        more = 0 if demand.is_landing(need) else _more(need, len(pods), len(pods) - len(serving))
+        wanted.append(list(islice(fresh, min(more, settings.max_placeholders))))
+
+    # Those that linger on their way out count too, so that nothing can pile up.
+    room = min(settings.max_placeholders - len(kept), 2 * settings.max_placeholders - len(own))
+    new = list(islice(_in_turn(wanted), max(room, 0)))
+    blockers = []
+    backoff = situation.holding([record.prewarm_backoff for record in situation.records])
+    if expired:
+        new = []
+        message = f"placeholders got no usable node in {_domains(expired)}; {_REMEDY}"
+        blockers.append(Blocker(Reason.PREWARM_FAILED, message))
+    elif backoff and new:
+        message = (
+            f"no new placeholder for {_domains(new)} until {timestamp(backoff.until)}"
+            f" ({backoff.cause}); {_REMEDY}"
+        )
+        new = []
+        blockers.append(Blocker(Reason.PREWARM_FAILED, message))
+        wakes.append(backoff.until)
+    return Prewarming(
+        placeholders=tuple(sorted((*kept, *new), key=lambda each: (each.domain, each.name))),
+        expired=tuple(sorted(each.name for each in expired)),
+        blockers=tuple(blockers),
+        wake_at=min((wake for wake in wakes if wake is not None and wake > now), default=None),
+    )
+
+
+def contested(situation: Situation, move: PlannedMove) -> Held | None:
+    """A placeholder that the scheduler is about to place could take the room that a move needs.
+
+    Once it has a node, the move can take its place instead.
+    """
+    if move.placeholder:
+        return None
+    for pod in placeholders_of(situation.snapshot, situation.group):
+        if pod.live and not pod.node and fit.fits(situation.bare_view, pod, move.target):
+            return Held(Reason.PREWARMING, f"the next move waits for {pod.name} to get its node")
+    return None
+
+
+def _amid_a_landing(situation: Situation, placeholder: Pod) -> bool:
+    """For a moment a replacement and its own placeholder both count, and the node looks full."""
+    return any(
+        move.target == placeholder.node and move.step in (Step.STARTING, Step.PLACING)
+        for record in situation.snapshot.records.every()
+        for move in record.moves
+    )
+
+
+def _more(need: Need, present: int, waiting: int) -> int:
+    return max(min(need.lacking - waiting, need.keep - present), 0)
+
+
+def _most_useful_first(pods: Sequence[Pod], solution: Solution) -> list[Pod]:
+    """Those that a planned move will use, then those where one will land, then any that run."""
+    named = {move.placeholder for move in solution.moves}
+    landings = Counter(move.target for move in solution.moves)
+    return sorted(
+        pods, key=lambda pod: (pod.name not in named, not landings[pod.node or ""], not pod.node)
+    )
+
+
+def _in_turn(wanted: Sequence[Sequence[Placeholder]]) -> Iterator[Placeholder]:
+    """One from each domain in turn, so that none takes the whole cap."""
+    return filter(None, chain.from_iterable(zip_longest(*wanted)))
+
+
+def _domains(placeholders: Sequence[Placeholder]) -> str:
+    return some({f"{each.topology_key}={each.domain}" for each in placeholders})

@@ -1,0 +1,114 @@
+"""The scheduler's PodTopologySpread filter, which counts in its own way: dead domains too."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from respread.model import marks
+from respread.model.objects import Node, Pod
+from respread.model.shape import Spread, Taint
+from respread.planning.scheduler.affinity import narrowed
+from respread.planning.scheduler.tally import Tally
+from respread.planning.scheduler.topology import Reach
+from respread.planning.scheduler.view import View
+
+CLOSED = Taint(marks.CLOSED_TAINT, "NoSchedule")
+
+
+class SchedulerSkew:
+    """One of a pod's own constraints, as the scheduler sees it when it places that pod."""
+
+    def __init__(self, view: View, pod: Pod, spread: Spread) -> None:
+        self.spread = spread
+        self.selector = narrowed(spread.selector, pod.labels, spread.match_label_keys)
+        self.counts_itself = self.selector is not None and self.selector.matches(pod.labels)
+        self._namespace = pod.namespace
+        self._reach = Reach.of(pod.shape)
+        alike = (s.topology_key for s in pod.shape.spreads if s.hard == spread.hard)
+        self._keys = frozenset((spread.topology_key, *alike))
+        self._find_domains(view)
+        counts: dict[str, int] = {}
+        # An empty selector matches the pod itself, yet the scheduler counts nothing for it.
+        if self.selector is not None and self.selector.requirements:
+            for other in view.select(pod.namespace, self.selector):
+                domain = self._domain_of.get(other.node or "")
+                if domain is not None and not other.terminating:
+                    counts[domain] = counts.get(domain, 0) + 1
+        self._tally = Tally(len(self.domains), counts)
+
+    @property
+    def counts(self) -> Mapping[str, int]:
+        """Pods by domain. Most empty ones are left out; `domains` has them all."""
+        return self._tally.counts
+
+    @property
+    def too_few_domains(self) -> bool:
+        return len(self.domains) < (self.spread.min_domains or 1)
+
+    @property
+    def minimum(self) -> int:
+        return 0 if self.too_few_domains else self._tally.least
+
+    @property
+    def skew(self) -> int:
+        return self._tally.most - self.minimum
+
+    def skew_on(self, node: Node, nominees: Iterable[Pod] = ()) -> int | None:
+        """What the filter compares with `maxSkew`; None if the node lacks the key."""
+        domain = node.labels.get(self.spread.topology_key)
+        if domain is None:
+            return None
+        skew = self._tally.counts.get(domain, 0) + self.counts_itself - self.minimum
+        if nominees and node.name in self._domain_of:
+            # The node must pass both with its nominees and without them.
+            coming = sum(self._selects(other) for other in nominees)
+            self._tally.add(domain, coming)
+            skew = max(skew, self._tally.counts[domain] + self.counts_itself - self.minimum)
+            self._tally.add(domain, -coming)
+        return skew
+
+    def follow(self, pod: Pod, node: Node, sign: int) -> None:
+        domain = self._domain_of.get(node.name)
+        if domain is None or pod.terminating or not (self.selector and self.selector.requirements):
+            return
+        if self._selects(pod):
+            self._tally.add(domain, sign)
+
+    def _selects(self, pod: Pod) -> bool:
+        return (
+            self.selector is not None
+            and pod.namespace == self._namespace
+            and self.selector.matches(pod.labels)
+        )
+
+    def _find_domains(self, view: View) -> None:
+        spread = self.spread
+
+        def build() -> tuple[dict[str, str], Counter[str]]:
+            domain_of = self._included(view.topology.nodes())
+            return domain_of, Counter(domain_of.values())
+
+        policies = (spread.honor_affinity, spread.honor_taints)
+        key = ("spread", self._reach, self._keys, spread.topology_key, policies)
+        domain_of, sizes = view.topology.cached(key, build)
+        shut = view.closed if spread.honor_taints and not self._reach.tolerates(CLOSED) else ()
+        if view.extra or shut:
+            extra = self._included(view.extra.values())
+            domain_of, sizes = domain_of | extra, sizes.copy()
+            sizes.update(extra.values())
+            for name in shut:
+                if (domain := domain_of.pop(name, None)) is not None:
+                    sizes[domain] -= 1
+                    if not sizes[domain]:
+                        del sizes[domain]
+        self._domain_of = domain_of
+        self.domains: Mapping[str, int] = sizes  # how many nodes each has
+
+    def _included(self, nodes: Iterable[Node]) -> dict[str, str]:
+        spread, reach = self.spread, self._reach
+        return {
+            node.name: node.labels[spread.topology_key]
+            for node in nodes
+            if node.labels.keys() >= self._keys
+            and (not spread.honor_affinity or reach.selects(node))
+            and not (spread.honor_taints and reach.untolerated(node))
+        }

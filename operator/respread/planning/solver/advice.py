@@ -1,0 +1,89 @@
+"""Advice for when the trouble lies in the pods' own constraints, or in the nodes' labels."""
+
+from collections.abc import Iterator, Sequence
+
+from respread.model import marks
+from respread.model.group import Group
+from respread.model.plan import Measure
+from respread.model.shape import Shape, Spread
+from respread.planning.scheduler.topology import Reach, Topology
+from respread.planning.solver.census import Census
+from respread.planning.solver.explain import domains_named, few
+
+CUT_SHORT = (
+    "The search stopped at its limit of work, so these moves may be only the first part of the "
+    "plan. It goes on as they are made."
+)
+
+
+def advice_for(census: Census, group: Group, measures: Sequence[Measure]) -> tuple[str, ...]:
+    return (*_on_own_constraints(census, group, measures), *_on_labels(census))
+
+
+def _on_own_constraints(census: Census, group: Group, measures: Sequence[Measure]) -> Iterator[str]:
+    if group.template is None or not group.template.shape.spreads:
+        return
+    shape = group.template.shape
+    for spread in shape.spreads:
+        if spread.hard and not spread.honor_taints:
+            key = spread.topology_key
+            if barred := _barred(census.view.topology, shape, key):
+                yield (
+                    f"The pods' own constraint on {key} counts {barred}, where taints keep them "
+                    "out, so the scheduler may refuse them elsewhere too. Set "
+                    "nodeTaintsPolicy: Honor on it."
+                )
+    # Workloads that count each other's pods, as a canary does, would stop doing so.
+    if marks.TEMPLATE_HASH in group.template.labels and len(group.members) == 1:
+        skewed = {m.topology_key for m in measures if m.skew > m.max_skew and _uneven(m)}
+        keys = [s.topology_key for s in shape.spreads if s.topology_key in skewed and _mixes(s)]
+        if keys:
+            yield (
+                f"The pods' own constraint on {few(keys)} counts old and new pods together, so a "
+                f"rollout can end skewed. Set matchLabelKeys: [{marks.TEMPLATE_HASH}] on it."
+            )
+
+
+def _on_labels(census: Census) -> Iterator[str]:
+    terrain = census.terrain
+    if not any(census.layout.values()):
+        return
+    if astray := census.uncounted():
+        yield (
+            f"Pods on {domains_named(marks.HOSTNAME, astray)} are not counted: such a node is "
+            "gone, lacks a topology key, has a taint that they do not tolerate, or is outside "
+            "their node selector or affinity. Label the node, or restart the pods."
+        )
+    for rule, live, dead in zip(census.rules, terrain.live, terrain.dead, strict=False):
+        if not live and not dead and terrain.cells:
+            yield (
+                f"No node that these pods can use has the label {rule.topology_key}, so that "
+                "constraint does nothing. Label the nodes, or correct the topologyKey."
+            )
+
+
+def _barred(topology: Topology, shape: Shape, key: str) -> str:
+    """Names the domains that the scheduler counts, though each node has a taint that repels."""
+    reach = Reach.of(shape)
+
+    def build() -> str:
+        barred = []
+        for domain, nodes in topology.domains(key).items():
+            selected = [node for node in nodes if reach.selects(node)]
+            if selected and all(reach.untolerated(node) for node in selected):
+                barred.append(domain)
+        return domains_named(key, barred) if barred else ""
+
+    return topology.cached(("barred", reach, key), build)
+
+
+def _mixes(spread: Spread) -> bool:
+    per_revision = spread.selector is not None and spread.selector.uses(marks.TEMPLATE_HASH)
+    return not (per_revision or spread.match_label_keys)
+
+
+def _uneven(measure: Measure) -> bool:
+    """Whether the domains that can take pods are skewed among themselves."""
+    lost = {*measure.unavailable, *measure.missing}
+    counts = [count for domain, count in measure.domains.items() if domain not in lost]
+    return bool(counts) and max(counts) - min(counts) > measure.max_skew

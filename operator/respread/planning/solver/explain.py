@@ -1,0 +1,267 @@
+"""Why skew remains after a plan, found by asking what would have helped."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from respread.model import marks
+from respread.model.group import Group, Rule
+from respread.model.objects import Pod
+from respread.model.plan import Blocker, Measure
+from respread.model.policy import PrewarmMode
+from respread.model.reasons import Reason
+from respread.planning.scheduler.fit import Filter, filters, refusals
+from respread.planning.scheduler.topology import unavailable
+from respread.planning.solver.board import Board, Step
+from respread.planning.solver.census import Census
+from respread.planning.solver.route import PATIENCE
+from respread.planning.solver.search import improve
+from respread.planning.workloads.protections import Protection
+
+_NAMED = 3
+_NOUNS = {marks.ZONE: "zone", marks.REGION: "region", marks.HOSTNAME: "node"}
+_STRANGER = Protection(
+    "is counted by the pods' own constraint, but belongs to another workload",
+    "narrow that constraint's labelSelector, or give the policy constraints of its own",
+)
+
+
+class Bar(Enum):
+    """Something that holds a plan back."""
+
+    NOT_READY = auto()
+    PROTECTION = auto()
+    VOLUME = auto()
+    ROOM = auto()
+    IN_FLIGHT = auto()
+
+
+_WAIVES = {Bar.PROTECTION: Filter.UNJUDGED, Bar.VOLUME: Filter.VOLUME, Bar.ROOM: Filter.RESOURCES}
+
+
+def few(names: Iterable[str]) -> str:
+    """A list for a message, which stays short however many there are."""
+    ordered = sorted(set(names))
+    if len(ordered) > _NAMED:
+        return f"{', '.join(ordered[:_NAMED])} and {len(ordered) - _NAMED} more"
+    return " and ".join(filter(None, (", ".join(ordered[:-1]), *ordered[-1:])))
+
+
+def domains_named(key: str, names: Iterable[str]) -> str:
+    distinct = set(names)
+    plural = "s" if len(distinct) > 1 else ""
+    return f"{_NOUNS.get(key, f'{key} domain')}{plural} {few(distinct)}"
+
+
+class Inquiry:
+    """Asks about a group as its plan would leave it."""
+
+    def __init__(
+        self,
+        census: Census,
+        group: Group,
+        pods: Sequence[Pod],
+        held: Mapping[str, Bar],
+        verdicts: Mapping[str, Protection | None],
+    ) -> None:
+        """`held` has, by uid, what keeps each pod that cannot move."""
+        self._census, self._group, self._verdicts = census, group, verdicts
+        self._pods = [*pods, *census.strangers.values()]
+        self._held = {**held, **dict.fromkeys(census.strangers, Bar.PROTECTION)}
+        self._answers: dict[frozenset[Bar], tuple[tuple[int, ...], list[Step]]] = {}
+        # A cause that stands in the way of several rules is told once, for the first.
+        self._told: dict[str, Blocker] = {}
+
+    def blockers(self, measures: Sequence[Measure], *, stuck: bool) -> tuple[Blocker, ...]:
+        found: list[Blocker] = []
+        for index, measure in enumerate(measures):
+            if measure.skew_after > measure.max_skew:
+                found += self._lost_domains(index, measure)
+                if stuck and self._census.tallies[index].skew > measure.max_skew:
+                    found += self._stuck(index)
+        return tuple(sorted(dict.fromkeys(found), key=lambda blocker: blocker.reason.rank))
+
+    def _lost_domains(self, index: int, measure: Measure) -> Iterable[Blocker]:
+        census = self._census
+        rule, dead = census.rules[index], census.terrain.dead[index]
+        key, limit, tally = rule.topology_key, rule.max_skew, census.tallies[index]
+        counts = {domain: census.stranded[index].get(domain, 0) for domain in dead}
+        ends = [*counts.values(), *((tally.least, tally.most) if tally.size else ())]
+        least, most = min(ends), max(ends)
+        if outliers := [d for d, n in counts.items() if most - n > limit or n - least > limit]:
+            nodes = [node for domain in outliers for node in dead[domain]]
+            states = " or ".join(sorted({unavailable(node) or "" for node in nodes}))
+            yield Blocker(
+                Reason.DOMAIN_UNAVAILABLE,
+                f"Every node in {domains_named(key, outliers)} is {states} "
+                f"({few(node.name for node in nodes)}). Bring one back, or add a node there.",
+            )
+        present = tally.size + len(dead)
+        if most > limit and measure.missing:
+            yield Blocker(
+                Reason.DOMAIN_MISSING,
+                f"No node that these pods can use is in {domains_named(key, measure.missing)}. "
+                f"Add one{self._or_prewarm(rule)}.",
+            )
+        if most > limit and present + len(measure.missing) < (rule.min_domains or 0):
+            yield Blocker(
+                Reason.DOMAIN_MISSING,
+                f"The minDomains setting asks for {rule.min_domains} domains of {key}, and "
+                f"nodes make {present}. Add nodes in another, or name them all in "
+                "spec.constraints[].domains so that they can be prewarmed.",
+            )
+
+    def _stuck(self, index: int) -> list[Blocker]:
+        bars = {*self._held.values(), Bar.ROOM}
+        if any(pod.claims for pod in self._pods):
+            bars.add(Bar.VOLUME)
+        enough = [frozenset({bar}) for bar in Bar if bar in bars]
+        enough = [lifted for lifted in enough if self._helps(lifted, index)]
+        if not enough and len(bars) > 1 and self._helps(frozenset(bars), index):
+            for bar in Bar:
+                if self._helps(frozenset(bars - {bar}), index):
+                    bars.discard(bar)
+            enough = [frozenset(bars)]
+        if not enough:
+            return [self._conflict(index)]
+        return [
+            blocker
+            for lifted in enough
+            for bar in Bar
+            if bar in lifted
+            for blocker in self._describe(bar, index, self._answers[lifted][1])
+        ]
+
+    def _helps(self, lifted: frozenset[Bar], index: int) -> bool:
+        if not lifted:
+            return False
+        if lifted not in self._answers:
+            movers = [pod for pod in self._pods if self._held.get(pod.uid) in {None, *lifted}]
+            waived = (_WAIVES[bar] for bar in lifted if bar in _WAIVES)
+            board = Board(self._census, self._group, movers, waived)
+            improve(board, 0.0, PATIENCE)
+            self._answers[lifted] = self._census.objective(), list(board.steps)
+            board.undo(0)
+        objective, steps = self._answers[lifted]
+        if lifted == {Bar.ROOM} and not self._overfilled(steps):
+            return False
+        return objective[index] < self._census.objective()[index]
+
+    def _overfilled(self, steps: list[Step]) -> list[Step]:
+        """The steps for which there would have been no room."""
+        view, found = self._census.view.copy(), []
+        for step in steps:
+            node = view.node(step.target)
+            if node and not filters(view, step.pod).slots(node):
+                found.append(step)
+            view.add(replace(step.pod, node=step.target))
+        return found
+
+    def _describe(self, bar: Bar, index: int, steps: list[Step]) -> Iterable[Blocker]:
+        freed = [step.pod for step in steps if self._held.get(step.pod.uid) is bar]
+        if bar is Bar.PROTECTION:
+            yield self._protected(freed)
+        elif bar is Bar.NOT_READY:
+            nodes = domains_named(marks.HOSTNAME, (pod.node or "" for pod in freed))
+            yield Blocker(
+                Reason.DOMAIN_UNAVAILABLE,
+                f"Pods that should move are on NotReady {nodes}. "
+                "Bring the node back, or delete it.",
+            )
+        elif bar is Bar.VOLUME:
+            yield self._pinned(steps)
+        elif bar is Bar.ROOM:
+            yield self._no_room(self._census.rules[index], steps)
+
+    def _protected(self, pods: list[Pod]) -> Blocker:
+        pods = pods or [pod for pod in self._pods if self._held.get(pod.uid) is Bar.PROTECTION]
+        first, *others = sorted({pod.name for pod in pods})
+        verdict = self._verdicts.get(first) or _STRANGER
+        also = f" Also protected: {few(others)}." if others else ""
+        remedy = verdict.remedy[0].upper() + verdict.remedy[1:]
+        blocker = Blocker(Reason.PODS_PROTECTED, f"Pod {first} {verdict.why}.{also} {remedy}.")
+        return self._told.setdefault(verdict.why, blocker)
+
+    def _pinned(self, steps: list[Step]) -> Blocker:
+        found = self._refused(steps, Filter.VOLUME)
+        pods = few(step.pod.name for step, _ in found or [(step, "") for step in steps])
+        cause = f" ({found[0][1]})" if found else ""
+        return Blocker(
+            Reason.VOLUME_PINNED,
+            f"Volumes keep {pods} from moving{cause}. Move the data to a volume where the pod "
+            "should run, or use storage that every domain can reach.",
+        )
+
+    def _no_room(self, rule: Rule, steps: list[Step]) -> Blocker:
+        found = self._refused(steps, Filter.RESOURCES)
+        nodes = (self._census.view.node(step.target) for step in self._overfilled(steps) or steps)
+        domains = (node.labels.get(rule.topology_key, "") for node in nodes if node)
+        cause = f" ({found[0][1]})" if found else ""
+        where = "on" if rule.topology_key == marks.HOSTNAME else "in"
+        blocker = Blocker(
+            Reason.NO_CAPACITY,
+            f"There is no room for more pods of {self._group.name} {where} "
+            f"{domains_named(rule.topology_key, domains)}{cause}. "
+            f"Free or add capacity there{self._or_prewarm(rule)}.",
+        )
+        return self._told.setdefault(cause, blocker) if cause else blocker
+
+    def _conflict(self, index: int) -> Blocker:
+        """Tries a move from the fullest domain to the emptiest, to see what stops it."""
+        census = self._census
+        rule, tally, path = census.rules[index], census.tallies[index], census.terrain.path
+        fullest = {domain for domain, count in tally.counts.items() if count == tally.most}
+        pods = [p for p in self._pods if p.node in path and path[p.node][index] in fullest]
+        pod = min(pods, key=lambda pod: (pod.uid in self._held, pod.name))
+        if self._held.get(pod.uid) is Bar.PROTECTION:
+            return self._protected([p for p in pods if self._held.get(p.uid) is Bar.PROTECTION])
+        source = pod.node or ""
+        target = next(
+            name
+            for name in census.terrain.position
+            if tally.counts.get(path[name][index] or "", 0) == tally.least
+        )
+        key = rule.topology_key
+        opening = f"Skew on {key} stays at {tally.skew}: pod {pod.name} cannot go to node {target}"
+        before = census.objective()
+        census.shift(census.mask(pod), source, target)
+        after = census.objective()
+        census.shift(census.mask(pod), target, source)
+        for earlier, old, new in zip(census.rules[:index], before, after, strict=False):
+            if new > old:
+                return Blocker(
+                    Reason.CONSTRAINTS_CONFLICT,
+                    f"{opening} without raising the skew on {earlier.topology_key}, which comes "
+                    f"first. Add nodes where there are fewest, or raise a maxSkew.",
+                )
+        view = census.view.copy()
+        view.remove(pod)
+        causes = [r for r in refusals(view, pod, target) if r.filter is not Filter.RESOURCES]
+        if causes:
+            return Blocker(
+                Reason.CONSTRAINTS_CONFLICT,
+                f"{opening}, as {causes[0].message}. Relax that rule, or add a node that meets it.",
+            )
+        return Blocker(
+            Reason.CONSTRAINTS_CONFLICT,
+            f"Skew on {key} stays at {tally.skew}, between {domains_named(key, fullest)} and "
+            f"{domains_named(key, [path[target][index] or ''])}: no moves were found that lower it "
+            "within the other rules. Add nodes where there are fewest, or raise a maxSkew.",
+        )
+
+    def _refused(self, steps: list[Step], by: Filter) -> list[tuple[Step, str]]:
+        view = self._census.view
+        return [
+            (step, refusal.message)
+            for step in steps
+            if (node := view.node(step.target))
+            for refusal in filters(view, step.pod).refusals(node, spread=False)
+            if refusal.filter is by
+        ]
+
+    def _or_prewarm(self, rule: Rule) -> str:
+        off = self._group.policy.spec.prewarm.mode is PrewarmMode.NEVER
+        if off and rule.topology_key != marks.HOSTNAME:
+            return ", or set spec.prewarm.mode to OnDemand to ask an autoscaler"
+        return ""

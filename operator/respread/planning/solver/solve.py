@@ -1,0 +1,115 @@
+"""Plans one group: measures it, finds the fewest moves, and explains the skew that remains."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from respread.model.group import Group
+from respread.model.plan import Blocker, Measure, PlannedMove
+from respread.model.records import Move
+from respread.planning.scheduler.ledger import Reservation
+from respread.planning.scheduler.view import View
+from respread.planning.solver.advice import CUT_SHORT, advice_for
+from respread.planning.solver.board import Board, Step
+from respread.planning.solver.census import Census, Objective
+from respread.planning.solver.explain import Bar, Inquiry
+from respread.planning.solver.flight import Planned, as_planned
+from respread.planning.solver.search import improve
+from respread.planning.workloads.protections import Protection
+
+__all__ = ["Objective", "Solution", "solve"]
+
+
+class Solution(Struct, frozen=True, kw_only=True):
+    measures: tuple[Measure, ...]
+    layout: Mapping[str, int]  # pods by node, with moves in flight done
+    layout_after: Mapping[str, int]
+    moves: tuple[PlannedMove, ...]
+    objective: Objective
+    objective_after: Objective
+    blockers: tuple[Blocker, ...]  # why skew would remain after the moves, by precedence
+    advice: tuple[str, ...]
+    reservations: tuple[Reservation, ...]  # for the ledger: planned moves and those in flight
+    pods: int  # that count
+    pending: int
+    wants_room: bool  # freed room, or another pod's going, might give a better plan
+    uncounted: int = 0  # of `pods`, those that end on a node that is in no domain
+
+
+def solve(
+    view: View,
+    group: Group,
+    movable: Mapping[str, Protection | None],
+    now: float,
+    *,
+    min_node_age: float = 0.0,
+    siblings: Sequence[Mapping[str, int]] = (),
+    in_flight: Sequence[Move] | None = None,
+    explain: bool = True,
+) -> Solution:
+    """`view` is the cluster as it is; moves in flight are applied here, to a copy.
+
+    `movable` has the verdicts by pod name: a pod with none may move. `siblings` are the layouts of
+    the policy's other groups, for `colocate`. `in_flight` stands in for the record's moves, to
+    judge another landing. Without `explain` there are no blockers and no advice.
+    """
+    planned = as_planned(view, group, in_flight)
+    census = Census(planned.view, group, planned.pods, siblings)
+    objective, layout, before = census.objective(), census.nodes(), census.readings()
+    steps: list[Step] = []
+    held: dict[str, Bar] = {}
+    crowded, thorough = False, True
+    if not census.content:
+        held = _held(planned, movable)
+        board = Board(census, group, (pod for pod in planned.pods if pod.uid not in held))
+        thorough = improve(board, now - min_node_age)
+        steps, crowded = board.steps, board.crowded
+    measures = census.measures(before)
+    blockers: tuple[Blocker, ...] = ()
+    if explain and any(measure.skew_after > measure.max_skew for measure in measures):
+        pods = [planned.view.current(pod) or pod for pod in planned.pods]
+        # A plan that was cut short goes on later, so its end is not where the group is stuck.
+        inquiry = Inquiry(census, group, pods, held, movable)
+        blockers = inquiry.blockers(measures, stuck=thorough or not steps)
+    advice = advice_for(census, group, measures) if explain else ()
+    if explain and steps and not (thorough or census.content):
+        advice = (CUT_SHORT, *advice)
+    # A placeholder holds the room for its own move.
+    promised = (Reservation(step.pod, step.target) for step in steps if not step.placeholder)
+    return Solution(
+        measures=measures,
+        layout=layout,
+        layout_after=census.nodes() if steps else layout,
+        moves=tuple(map(_planned_move, steps)),
+        objective=objective,
+        objective_after=census.objective(),
+        blockers=blockers,
+        advice=advice,
+        reservations=(*planned.reservations, *promised),
+        pods=len(planned.pods),
+        pending=len(planned.pending),
+        wants_room=(crowded or bool(steps)) and not census.content,
+        uncounted=sum(census.uncounted().values()) if advice else 0,
+    )
+
+
+def _held(planned: Planned, movable: Mapping[str, Protection | None]) -> dict[str, Bar]:
+    """What keeps each pod that cannot move, by uid."""
+    held = {}
+    nodes = planned.view.snapshot.nodes
+    for pod in planned.pods:
+        node = nodes.get(pod.node or "")
+        if pod.uid in planned.pinned or pod.released:
+            held[pod.uid] = Bar.IN_FLIGHT
+        elif movable.get(pod.name) is not None:
+            held[pod.uid] = Bar.PROTECTION
+        elif node is not None and not node.ready:
+            held[pod.uid] = Bar.NOT_READY
+    return held
+
+
+def _planned_move(step: Step) -> PlannedMove:
+    placeholder = step.placeholder.name if step.placeholder else None
+    return PlannedMove(
+        pod=step.pod.name, source=step.source, target=step.target, placeholder=placeholder
+    )

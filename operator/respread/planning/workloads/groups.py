@@ -1,0 +1,138 @@
+"""Forms a policy's groups from the workloads that it selects."""
+
+from collections.abc import Callable
+from functools import cache, partial
+
+from msgspec.structs import replace
+
+from respread.model.group import Group, Member, Rule
+from respread.model.objects import Pod, Template
+from respread.model.policy import Policy
+from respread.model.selector import Selector
+from respread.model.snapshot import Snapshot
+from respread.planning.workloads.owners import own_labels
+from respread.planning.workloads.roster import UNOWNED, Roster, Selection
+from respread.planning.workloads.rules import default_rules, own_rules, policy_rules, widest_first
+
+Select = Callable[[Selector], list[Pod]]
+
+
+def groups_of(snapshot: Snapshot, policy: Policy) -> list[Group]:
+    """Every group of a policy that is in the snapshot, by name."""
+    roster = Roster(snapshot)
+    groups: list[Group] = []
+    seen: set[str] = set()
+    for workload in sorted(roster.workloads(policy.namespace)):
+        if workload not in seen and (group := group_around(roster, policy, workload)):
+            groups.append(group)
+            seen.update(workloads_in(group))
+    return groups
+
+
+def group_around(roster: Roster, policy: Policy, workload: str) -> Group | None:
+    """The policy's group that has this workload in it."""
+    selection = roster.selection(policy.namespace, workload)
+    if policy.name not in selection.policies:
+        return None
+    member = roster.member(policy.namespace, workload, policy.name)
+    if workload == UNOWNED and len(member.pods) < 2:
+        return None
+    shadowed_by = _shadow(policy, selection)
+    members, rules = [member], policy_rules(policy)
+    if not rules:
+        select = cache(partial(roster.snapshot.select, policy.namespace))
+        if workload != UNOWNED:
+            members = _counting_each_other(roster, policy, member, shadowed_by, select)
+        rules = _inherited(roster, members, select) or default_rules(roster.domain_counts())
+    return Group(
+        name=str(members[0].ref),
+        policy=policy,
+        members=tuple(members),
+        rules=rules,
+        template=template_of(members[0]),
+        shadowed_by=shadowed_by,
+    )
+
+
+def workloads_in(group: Group) -> list[str]:
+    """The members, as the roster names them."""
+    return [
+        UNOWNED if member.pods and member.pods[0].owner is None else str(member.ref)
+        for member in group.members
+    ]
+
+
+def own_selectors(member: Member) -> set[Selector]:
+    """What the workload's own spread constraints count."""
+    template = template_of(member)
+    return {rule.selector for rule in own_rules(template) if rule.selector} if template else set()
+
+
+def template_of(member: Member) -> Template | None:
+    """What a new pod would look like.
+
+    The newest pod tells best: it has its revision's labels, and all that admission adds.
+    """
+    live = [pod for pod in member.pods if pod.live]
+    if not live and member.workload and member.workload.template:
+        return member.workload.template
+    newest = max(live or member.pods, key=lambda pod: (pod.created, pod.name), default=None)
+    return Template(labels=own_labels(newest), shape=newest.shape) if newest else None
+
+
+def _shadow(policy: Policy, selection: Selection) -> str | None:
+    # An observing policy changes nothing, so it may always show what it would do.
+    return selection.holder if policy.enforcing and selection.holder != policy.name else None
+
+
+def _counting_each_other(
+    roster: Roster, policy: Policy, first: Member, shadowed_by: str | None, select: Select
+) -> list[Member]:
+    namespace = policy.namespace
+    members = {str(first.ref): first}
+    queue = [first] if _replaceable(first) else []
+    counted: dict[Selector, set[str]] = {}
+
+    def workloads_counted(member: Member) -> set[str]:
+        selectors = own_selectors(member)
+        for selector in selectors - counted.keys():
+            by_owner = {pod.owner: pod for pod in select(selector) if pod.live}
+            counted[selector] = {top for p in by_owner.values() if (top := roster.workload_of(p))}
+        return set().union(*(counted[selector] for selector in selectors))
+
+    for member in queue:
+        for workload in workloads_counted(member) - members.keys():
+            selection = roster.selection(namespace, workload)
+            if policy.name not in selection.policies or _shadow(policy, selection) != shadowed_by:
+                continue
+            other = roster.member(namespace, workload, policy.name)
+            if _replaceable(other) and str(member.ref) in workloads_counted(other):
+                members[workload] = other
+                queue.append(other)
+    return [members[name] for name in sorted(members)]
+
+
+def _replaceable(member: Member) -> bool:
+    # Jobs come and go. Merged, one would rename a lasting group and lose it its history.
+    return member.ref.kind != "Job"
+
+
+def _inherited(roster: Roster, members: list[Member], select: Select) -> tuple[Rule, ...]:
+    templates = filter(None, map(template_of, members))
+    rules = [rule for template in templates for rule in own_rules(template)]
+    pods = [pod for member in members for pod in member.pods if pod.live]
+    plain = {
+        selector
+        for selector in {rule.selector for rule in rules}
+        if selector and _counts_only(selector, pods, select)
+    }
+    rules = [replace(rule, selector=None) if rule.selector in plain else rule for rule in rules]
+    return widest_first(rules, roster.domain_counts())
+
+
+def _counts_only(selector: Selector, pods: list[Pod], select: Select) -> bool:
+    """Whether the selector counts just these pods, as nearly all do."""
+    counted = {pod.name for pod in select(selector) if pod.live}
+    return counted <= {pod.name for pod in pods} and all(
+        pod.name in counted or selector.matches(own_labels(pod)) for pod in pods
+    )

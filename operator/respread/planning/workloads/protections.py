@@ -1,0 +1,131 @@
+"""Which pods count but never move, and what would free them."""
+
+from itertools import groupby
+from operator import attrgetter
+
+from msgspec import Struct
+
+from respread.model import marks
+from respread.model.group import Group
+from respread.model.objects import Pod
+from respread.model.policy import Allow, Policy
+from respread.model.snapshot import Snapshot
+from respread.planning.workloads.owners import REPLACING_KINDS, top_owner
+
+SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
+_SYSTEM_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
+_BY_HAND = "move it by hand"
+_JUDGED_FIELDS = attrgetter(
+    "owner", "shape", "labels", "claims", "mirror", "protected_by", "protected_until"
+)
+
+
+class Protection(Struct, frozen=True):
+    why: str  # completes "pod web-1 ..."
+    remedy: str  # an imperative
+    until: float | None = None  # None: time alone does not end it
+
+
+def protection(snapshot: Snapshot, pod: Pod, policy: Policy, now: float) -> Protection | None:
+    """Why the pod must stay, or None. A lasting cause is given before one that a user can lift."""
+    return (
+        _by_owner(snapshot, pod)
+        or _beyond_the_model(snapshot, pod)
+        or _unless_allowed(snapshot, pod, policy.spec.rebalance.allow)
+        or _by_mark(pod, now)
+    )
+
+
+def verdicts(snapshot: Snapshot, group: Group, now: float) -> dict[str, Protection | None]:
+    """For each of the group's pods, by name. A run of like pods is judged once."""
+    found: dict[str, Protection | None] = {}
+    for _, run in groupby(group.pods, key=_JUDGED_FIELDS):
+        pods = list(run)
+        verdict = protection(snapshot, pods[0], group.policy, now)
+        found.update(dict.fromkeys((pod.name for pod in pods), verdict))
+    return found
+
+
+def _by_owner(snapshot: Snapshot, pod: Pod) -> Protection | None:
+    owner = pod.owner
+    if pod.mirror or (owner and owner.kind == "Node"):
+        return Protection("is a static pod", "change the manifests on the nodes")
+    if owner is None:
+        return Protection("has no controller to replace it", "run it under a Deployment")
+    if owner.kind == "DaemonSet":
+        return Protection(f"belongs to {owner}", "leave it out of the policy's selector")
+    if owner.kind == "Job":
+        return Protection(f"belongs to {owner} and would lose its work", "let the Job finish")
+    workload = snapshot.workload(pod.namespace, owner)
+    if workload and workload.template and workload.template.node_name:
+        return Protection(
+            f"is tied to node {workload.template.node_name} by the template of {owner}",
+            "take nodeName out of the template",
+        )
+    return None
+
+
+def _beyond_the_model(snapshot: Snapshot, pod: Pod) -> Protection | None:
+    shape = pod.shape
+    if shape.scheduler != "default-scheduler":
+        return Protection(f"is placed by scheduler {shape.scheduler}, with unknown rules", _BY_HAND)
+    if shape.resource_claims:
+        return Protection("has resource claims, whose fit cannot be judged", _BY_HAND)
+    if shape.inline_disks:
+        return Protection(
+            "names a disk in its own spec, whose reach cannot be judged",
+            "mount the disk through a PersistentVolumeClaim",
+        )
+    for name in pod.claims:
+        claim = snapshot.claims.find(pod.namespace, name)
+        if claim is None:
+            return Protection(
+                f"uses PersistentVolumeClaim {name}, which was not found",
+                "restore the claim, or add it to the files that are planned",
+            )
+        if claim.terminating:
+            return Protection(
+                f"uses PersistentVolumeClaim {name}, which is being deleted",
+                "replace the claim",
+            )
+        if claim.volume is None:
+            return Protection(
+                f"uses PersistentVolumeClaim {name}, which is not bound", "bind the claim"
+            )
+        if claim.volume not in snapshot.volumes:
+            return Protection(
+                f"uses PersistentVolume {claim.volume}, which was not found",
+                "restore the volume, or add it to the files that are planned",
+            )
+    return None
+
+
+def _unless_allowed(snapshot: Snapshot, pod: Pod, allow: tuple[Allow, ...]) -> Protection | None:
+    shape = pod.shape
+    if shape.host_path and Allow.HOST_PATH not in allow:
+        return _needs(Allow.HOST_PATH, "mounts a hostPath volume")
+    if (pod.claims or shape.ephemeral_volumes) and Allow.PERSISTENT_VOLUMES not in allow:
+        return _needs(Allow.PERSISTENT_VOLUMES, "mounts a persistent volume")
+    if (
+        shape.priority >= SYSTEM_CRITICAL_PRIORITY
+        or shape.priority_class in _SYSTEM_CRITICAL_CLASSES
+    ) and Allow.SYSTEM_CRITICAL not in allow:
+        return _needs(Allow.SYSTEM_CRITICAL, "has a system-critical priority")
+    if Allow.CUSTOM_OWNERS not in allow:
+        top = top_owner(snapshot, pod)
+        if top and (top.api_version, top.kind) not in REPLACING_KINDS:
+            return _needs(Allow.CUSTOM_OWNERS, f"belongs to {top}, which may not replace it")
+    return None
+
+
+def _needs(allow: Allow, why: str) -> Protection:
+    return Protection(why, f"add {allow} to spec.rebalance.allow")
+
+
+def _by_mark(pod: Pod, now: float) -> Protection | None:
+    mark, until = pod.protected_by, pod.protected_until
+    if mark is None and pod.labels.get(marks.PROTECT) == "true":
+        mark = marks.PROTECT
+    if mark is None or (until is not None and until <= now):
+        return None
+    return Protection(f"is marked {mark}", f"remove {mark} from the pod and its template", until)
