@@ -87,7 +87,10 @@ class Inbox:
             status = msgspec.convert(body.get("status"), Status | None)
         except msgspec.ValidationError:
             status = None
-        self._bodies[key] = _Body(version, _read(body), status)
+        # Most updates are of the status, and checking a spec is the dearer part.
+        spec_of = metadata["uid"], metadata.get("generation")
+        same = known and spec_of == (known.policy.uid, known.policy.generation)
+        self._bodies[key] = _Body(version, known.policy if known and same else _read(body), status)
         if known and known.status != status:
             self.touched.add(key)
         self._settle(key)
