@@ -11,7 +11,7 @@ from respread.kube.decode import KINDS
 from respread.kube.records import RecordStore
 from respread.model import marks
 from respread.model.objects import Pod
-from respread.model.policy import Steering
+from respread.model.policy import Inject, Policy, Steering
 from respread.model.records import Move, Record, Step
 from respread.model.settings import Settings
 from respread.model.snapshot import Snapshot
@@ -34,6 +34,19 @@ class Admission:
         self._store = store
         self._settings = settings
         self._leading = leading
+
+    def may_change_pods_in(self, namespace: str) -> bool:
+        """A quick test that spares most pods the full one."""
+        records = self._snapshot.records.on(namespace).values()
+        return (
+            not self._leading()
+            or any(record.moves for record in records)
+            or any(
+                isinstance(policy, Policy)
+                and policy.spec.prevent.inject_constraints is not Inject.NONE
+                for policy in self._snapshot.policies.on(namespace).values()
+            )
+        )
 
     async def additions(self, body: Json) -> Json:
         """Fields of the pod's spec, with their new values."""

@@ -22,9 +22,10 @@ STATUS_REST = 0.25
 # The same while many policies are changing, to spare the API server.
 STATUS_GATHER = 1.0
 # While nothing moves, changes within this time are planned together, which costs less CPU.
-PLANNING_REST = 0.1
+PLANNING_REST = 0.2
 # An admission request needs about this many turns of the event loop.
-TURNS_BETWEEN_GROUPS = 5
+TURNS_BETWEEN_SLICES = 5
+PLANNING_SLICE = 0.002
 
 
 class Term:
@@ -85,7 +86,7 @@ class Term:
         )
 
     async def _reconcile(self) -> None:
-        context, fleet, picture = self._context, self._context.fleet, self._context.picture
+        fleet, picture = self._context.fleet, self._context.picture
         rested = True
         while True:
             await picture.until(lambda: picture.fresh)
@@ -93,16 +94,11 @@ class Term:
                 self._forget(self._sweep.useless_records(self._bereft.pop()))
             while self._inbox.touched:
                 self._reporting.ask(self._inbox.touched.pop())
-            now = time.time()
-            if busy := fleet.due(now):
-                with context.metrics.plan_seconds.time():
-                    changed = fleet.step(now)
-                for key in changed:
-                    self._act_on(key)
+            busy = self._plan_a_slice()
             self._starter.dispatch()
             if busy:
                 # So that the webhook and the Lease never wait for more than a group or two.
-                for _ in range(TURNS_BETWEEN_GROUPS):
+                for _ in range(TURNS_BETWEEN_SLICES):
                     await asyncio.sleep(0)
                 rested = False
             elif not (rested or self.in_flight):
@@ -110,7 +106,18 @@ class Term:
                 rested = True
             else:
                 wake = fleet.next_wake()
-                await picture.stirred(None if wake is None else max(wake - now, 0.005))
+                await picture.stirred(None if wake is None else max(wake - time.time(), 0.005))
+
+    def _plan_a_slice(self) -> bool:
+        """Says whether there was anything to plan."""
+        fleet, end, busy = self._context.fleet, time.monotonic() + PLANNING_SLICE, False
+        while (not busy or time.monotonic() < end) and fleet.due(now := time.time()):
+            with self._context.metrics.plan_seconds.time():
+                changed = fleet.step(now)
+            for key in changed:
+                self._act_on(key)
+            busy = True
+        return busy
 
     def _act_on(self, key: Key) -> None:
         namespace, name = key

@@ -25,10 +25,24 @@ class _Patient:
         return itertools.chain((0.5, 1.0, 2.0), itertools.repeat(4.0))
 
 
+class _NoDiffBase(kopf.DiffBaseStorage):
+    """No handler of ours uses diffs, yet kopf would copy each object and parse its annotations."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
 def settings_for(replica: Replica, webhook: WebhookServer | None) -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True  # it would need rights on CRDs
     settings.peering.standalone = True  # the Lease decides
+    settings.persistence.diffbase_storage = _NoDiffBase()
     settings.posting.reporting_component = "respread"
     settings.posting.reporting_instance = replica.options.identity
     settings.posting.event_name_prefix = "respread-"

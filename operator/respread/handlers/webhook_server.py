@@ -76,7 +76,8 @@ class WebhookServer:
                 raise web.HTTPRequestTimeout from error
             except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
                 raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}") from error
-            return web.json_response(await _answer(asked, self._handle))
+            relevant = self._replica.admission.may_change_pods_in(asked.namespace)
+            return web.json_response(await _answer(asked, self._handle if relevant else None))
 
     def _present_certificate(self, connection: Any, _name: str | None, _context: Any) -> None:
         """Runs at each handshake, so a renewal needs no restart."""
@@ -92,7 +93,7 @@ class WebhookServer:
             connection.context = self._loaded[1]
 
 
-async def _answer(asked: _Request, fn: kopf.WebhookFn) -> object:
+async def _answer(asked: _Request, fn: kopf.WebhookFn | None) -> object:
     response: dict[str, object] = {"uid": asked.uid, "allowed": True}
     envelope = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
     pod = asked.object or {}
@@ -100,7 +101,7 @@ async def _answer(asked: _Request, fn: kopf.WebhookFn) -> object:
     if asked.dry_run:
         if asked.name == webhook.PROBE_POD:
             response |= {"allowed": False, "status": {"message": webhook.PROBE_ANSWER}}
-    elif creates_a_pod and isinstance(pod.get("metadata"), dict):
+    elif fn and creates_a_pod and isinstance(pod.get("metadata"), dict):
         pod["metadata"]["namespace"] = asked.namespace
         request = {"uid": asked.uid, "operation": "CREATE", "resource": PODS, "userInfo": {}}
         review: Any = envelope | {"request": request | {"object": pod}}

@@ -175,18 +175,21 @@ class Watch:
             head_timeout=PROMPT,
         ) as response:
             confirmation = confirm(0.1, lambda: self._mark(fresh=True))
+            last = None
             try:
                 rest = b""
                 async for chunk in response.content.iter_any():
                     self.heard = time.monotonic()
                     *lines, rest = (rest + chunk).split(b"\n")
                     for line in lines:
-                        self._apply(line)
+                        last = self._apply(line)
                         await self._share_the_loop()
             finally:
                 confirmation.cancel()
+                if last is not None:
+                    self._version = _read_version(last).metadata.resource_version
 
-    def _apply(self, line: bytes) -> None:
+    def _apply(self, line: bytes) -> msgspec.Raw:
         event = _read_event(line)
         if event.type == "ERROR":
             body = bytes(event.object)
@@ -195,7 +198,7 @@ class Watch:
             self._sink.remove(event.object)
         elif event.type != "BOOKMARK":
             self._sink.put(event.object)
-        self._version = _read_version(event.object).metadata.resource_version
+        return event.object
 
     async def _share_the_loop(self) -> None:
         if time.monotonic() > self._turn:

@@ -1,0 +1,59 @@
+"""Background work by key."""
+
+import asyncio
+
+from respread.control.workers import CROWD, Tasks, Workers
+from respread.kube.api import ApiError
+
+
+def runs_of(ask, expected, fail_once=(), **options):
+    """The keys in the order in which they ran, once that many runs have ended."""
+
+    async def scenario():
+        tasks, runs, ended = Tasks(), [], asyncio.Event()
+
+        async def work(key):
+            runs.append(key)
+            if len(runs) == expected:
+                ended.set()
+            await asyncio.sleep(0)
+            if key in fail_once and runs.count(key) == 1:
+                raise ApiError(503, "not now")
+
+        await ask(Workers("work", work, tasks, **options))
+        await ended.wait()
+        await tasks.cancel()
+        return runs
+
+    return asyncio.run(scenario())
+
+
+def test_requests_during_a_run_lead_to_one_more():
+    async def ask(workers):
+        workers.ask("a")
+        await asyncio.sleep(0)
+        for _ in range(5):
+            workers.ask("a")
+
+    assert runs_of(ask, 2) == ["a", "a"]
+
+
+def test_a_failure_is_retried_and_holds_up_no_other_key():
+    async def ask(workers):
+        for key in "abc":
+            workers.ask(key)
+
+    assert runs_of(ask, 4, fail_once="a", parallel=1) == ["a", "b", "c", "a"]
+
+
+def test_in_a_crowd_requests_are_gathered_before_the_run():
+    keys = list(range(CROWD + 1))
+
+    async def ask(workers):
+        for _ in range(5):
+            for key in keys:
+                workers.ask(key)
+            await asyncio.sleep(0)
+        await asyncio.sleep(0.3)
+
+    assert sorted(runs_of(ask, len(keys), gather=0.2)) == keys
