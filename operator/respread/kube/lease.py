@@ -19,7 +19,8 @@ NAME = "respread"
 DURATION = 15
 # How long after sending a renewal the leader may write. The rest lets those writes end.
 TRUSTED = 10.0
-INTERVAL = 2.0
+RENEWAL = 3.0
+INTERVAL = 2.0  # between a follower's looks
 TIMEOUT = 2.5
 
 
@@ -97,7 +98,7 @@ class Lease:
 
     async def keep(self) -> None:
         """Renews it, and returns once it can no longer be trusted."""
-        pause = INTERVAL
+        pause = RENEWAL
         while True:
             await asyncio.sleep(min(pause, self._deadline - time.monotonic()))
             if not self.held:
@@ -111,7 +112,7 @@ class Lease:
                 pause = INTERVAL / 4
             else:
                 self._on_contact(True)
-                pause = INTERVAL
+                pause = RENEWAL
 
     async def release(self) -> None:
         """Lets another replica take over at once."""
