@@ -71,6 +71,17 @@ def test_an_event_plans_again_only_what_it_touches(solved, event, replanned):
     assert set(solved) == replanned
 
 
+@pytest.mark.parametrize(("app", "replanned"), [("api", set()), ("web", {"web"})])
+def test_the_end_of_a_termination_concerns_only_a_group_that_would_move(solved, app, replanned):
+    cluster = two_groups().changing_pods(app, count=1, terminating=True)
+    cluster = cluster.changing_pods("web", node="n1")
+    fleet = following(cluster)
+    solved.clear()
+    cluster.remove(*(pod for pod in cluster.pods(app) if pod.terminating))
+    settle(fleet)
+    assert set(solved) & {app} == replanned
+
+
 @pytest.mark.parametrize("nodes", [1, 100])
 def test_freed_room_wakes_a_group_that_waits_for_it(nodes):
     cluster = zones(2, (0,) * nodes).with_pod("hog", f"b{nodes}", namespace="elsewhere")

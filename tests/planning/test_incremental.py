@@ -91,7 +91,10 @@ class Churn:
             {"terminating": True},
             {"finished": True},
         ]
-        self.cluster.put(replace(pod, **self.pick(fields)))
+        if pod.terminating:
+            self.cluster.remove(pod)
+        else:
+            self.cluster.put(replace(pod, **self.pick(fields + [{"terminating": True}] * 3)))
 
     def stranger(self):
         name = f"stranger-{self.random.randint(0, 2)}"

@@ -192,6 +192,8 @@ class Fleet:
         if changes.nodes:
             register.wake_all()
         register.wake(changes.keys)
+        watching = filter(None, map(register.entry, changes.if_active))
+        register.wake(entry.key for entry in watching if entry.active)
         onlookers = filter(None, map(register.entry, changes.onlookers))
         register.wake(entry.key for entry in onlookers if entry.plan.blockers)
         for topic in changes.topics:

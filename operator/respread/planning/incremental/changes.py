@@ -28,18 +28,19 @@ class Changes:
         self.records: set[tuple[str, str]] = set()
         self.keys: set[Key] = set()
         self.onlookers: set[Key] = set()  # count a changed pod, and may name it in a blocker
+        self.if_active: set[Key] = set()  # concerned only if they look at room and affinities
         self.topics: set[Topic] = set()
         self.nodes = False
 
     def __bool__(self) -> bool:
         marked = self.policies or self.workloads or self.readiness or self.records
-        return bool(
-            marked or self.keys or self.onlookers or self.topics or self._shifts or self.nodes
-        )
+        keys = self.keys or self.onlookers or self.if_active
+        return bool(marked or keys or self.topics or self._shifts or self.nodes)
 
     def clear(self) -> None:
         self.policies, self.workloads, self.readiness, self.records = set(), set(), set(), set()
         self.keys, self.onlookers, self.topics, self.nodes = set(), set(), set(), False
+        self.if_active = set()
 
     def note(self, change: Change) -> None:
         old, new = change
@@ -82,8 +83,13 @@ class Changes:
             if (workload := self._roster.workload_of(last)) is not None:
                 self.readiness.add((last.namespace, workload))
             return
-        for owner in {first.owner, last.owner}:
-            self._refile(last.namespace, str(owner or UNOWNED))
+        # A terminating pod has long stopped counting. When it goes, it only frees its place.
+        only_room = old is not None and not changed and old.terminating and self._has_twin(old)
+        if only_room and (workload := self._roster.workload_of(last)) is not None:
+            self.readiness.add((last.namespace, workload))
+        else:
+            for owner in {first.owner, last.owner}:
+                self._refile(last.namespace, str(owner or UNOWNED))
         for pod in versions:
             if pod.placeholder:
                 digest = pod.labels.get(marks.PLACEHOLDER_GROUP)
@@ -91,11 +97,19 @@ class Changes:
         if changed and _footprint(first) == _footprint(last):
             return
         for pod in versions:
-            self.keys.update(self._interests.selecting(pod))
+            (self.if_active if only_room else self.keys).update(self._interests.selecting(pod))
             for topic in repelled_by(pod):
                 self._mark(topic)
             if node := pod.node or pod.nominated:
                 self._shifts.add(node, old if pod is old else None)
+
+    def _has_twin(self, pod: Pod) -> bool:
+        """Then its workload looks the same without it."""
+        siblings = self._roster.snapshot.pods_of.on((pod.namespace, str(pod.owner))).values()
+        like = pod.owner, pod.labels, pod.shape
+        return any(
+            other.live and (other.owner, other.labels, other.shape) == like for other in siblings
+        )
 
     def _mark(self, topic: Topic) -> None:
         if self._interests.in_topic(topic):
