@@ -1,6 +1,7 @@
 """Settings for every test."""
 
 import os
+import signal
 
 import pytest
 
@@ -11,6 +12,9 @@ def pytest_configure(config):
     # No test may reach the cluster of whoever runs it.
     os.environ["KUBECONFIG"] = os.devnull
     os.environ.pop("KUBERNETES_SERVICE_HOST", None)
+    # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     for marker in [
         "expects_forbidden: RBAC may refuse a request of the operator's",
         "expects_traceback: the operator may log a traceback",

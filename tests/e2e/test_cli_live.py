@@ -107,9 +107,10 @@ def test_watch_follows_changes_until_ctrl_c(cluster, installed):
             first = json.loads(watching.stdout.readline())
             cluster.patch("spreadpolicies", "web", {"spec": {"mode": "Observe"}})
             second = json.loads(watching.stdout.readline())
-        finally:
             watching.send_signal(signal.SIGINT)
-        assert (watching.wait(), watching.stderr.read()) == (130, b"")
+            assert (watching.wait(60), watching.stderr.read()) == (130, b"")
+        finally:
+            watching.kill()
     assert [report["policies"][0]["mode"] for report in (first, second)] == ["Enforce", "Observe"]
     assert not first["policies"][0]["current"]
 
