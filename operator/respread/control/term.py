@@ -36,7 +36,7 @@ class Term:
         self._inbox = inbox
         self._tasks = tasks = Tasks()
         self._sweep = Sweep(context)
-        self._starter = Starter(context, tasks, registrar, inbox.settled, self._sweep_all)
+        self._starter = Starter(context, tasks, registrar, inbox.settled)
         self._upkeep = Upkeep(context, placeholder_image, self._starter.store.ask)
         self._sweeping = Workers("remove a mark", self._sweep.examine, tasks)
         self._tending = Workers("tend a namespace", self._tend, tasks, rest=0.05)

@@ -126,17 +126,6 @@ class Sandbox:
         )
         self.startups.append((began, datetime.now(UTC)))
 
-    def restart_api_server(self) -> None:
-        self.stop_api_server()
-        self.start_api_server()
-
-    def pause_api_server(self) -> None:
-        """Connections stay open, and nothing is answered."""
-        self.api_server.freeze()
-
-    def resume_api_server(self) -> None:
-        self.api_server.thaw()
-
     def _prepare(self, undo: ExitStack) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="respread-sandbox-"))
         self._ports = Ports()

@@ -21,7 +21,7 @@ from respread.kube import pods
 from respread.model import marks
 from respread.model.objects import Quota
 from respread.model.plan import Order
-from respread.model.policy import Steering, Strategy
+from respread.model.policy import InvalidPolicy, Policy, Steering, Strategy
 from respread.model.records import Move, Record
 from respread.model.selector import Selector
 from respread.planning.moves.stages import waits_for_its_name
@@ -52,13 +52,11 @@ class Starter:
         tasks: Tasks,
         registrar: Registrar | None,
         settled: Callable[[str], bool],
-        on_end: Callable[[], None],
     ) -> None:
         self._context = context
         self._tasks = tasks
         self._registrar = registrar
         self._settled = settled
-        self._on_end = on_end
         self._waiting: dict[GroupKey, str] = {}  # first come, first served; with the policy's name
         self._checking: set[GroupKey] = set()
         self._slots = asyncio.Semaphore(PARALLEL)
@@ -129,10 +127,7 @@ class Starter:
         if backoff and backoff.until > now:
             self.store.ask(key)
             return
-        move = self._move(key, order, now)
-        move = replace(
-            move, policy=policy, policy_uid=owner.uid, policy_generation=owner.generation
-        )
+        move = self._move(key, owner, order, now)
         context.journal.edit(key, lambda record: history.started(record, move, plan, revision))
         self._launch(key, move, resumed=False)
 
@@ -174,7 +169,9 @@ class Starter:
         self.store.ask(key)
         return False
 
-    def _move(self, key: GroupKey, order: Order, now: float) -> Move:
+    def _move(
+        self, key: GroupKey, policy: Policy | InvalidPolicy, order: Order, now: float
+    ) -> Move:
         snapshot, pod = self._context.snapshot, order.pod
         assert pod.owner is not None
         workload = snapshot.workload(key[0], scaled_through(order.workload, pod.owner))
@@ -188,7 +185,9 @@ class Starter:
         )
         return Move(
             id=secrets.token_hex(6),
-            policy="",
+            policy=policy.name,
+            policy_uid=policy.uid,
+            policy_generation=policy.generation,
             pod=pod.name,
             pod_uid=pod.uid,
             source=order.move.source,
@@ -213,7 +212,6 @@ class Starter:
             await self.moving[move.id].run()
             del self.moving[move.id]
             self.store.ask(key)
-            self._on_end()
             self._context.picture.stir()
 
         self.moving[move.id] = Mover(self._context, key, move, resumed=resumed)
