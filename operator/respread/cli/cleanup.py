@@ -6,12 +6,12 @@ import secrets
 import click
 
 from respread.cli.options import connection_options, operator_option
-from respread.cli.terminal import plain
 from respread.control import logs
 from respread.control.cleanup import CleanupError
 from respread.control.cleanup import cleanup as clean
 from respread.kube.api import Api, ApiError
 from respread.kube.credentials import CredentialsError
+from respread.model.text import plain
 
 
 @click.command()

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from respread.cli.report import Constraint, Group, Move, MoveInFlight
-from respread.cli.terminal import Style, counted, plain
+from respread.cli.terminal import Style, counted
 from respread.model.reasons import Reason
+from respread.model.text import plain
 
 BAR_WIDTH = 20
 MOST_DOMAINS = 12

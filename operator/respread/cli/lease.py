@@ -6,10 +6,8 @@ from typing import Any, Literal
 import msgspec
 
 from respread.kube.decode.wire import moment
+from respread.model import marks
 from respread.model.settings import Settings
-
-LEASE_NAME = "respread"
-SETTINGS = "respread.io/settings"
 
 
 class Operator(msgspec.Struct, frozen=True):
@@ -18,16 +16,16 @@ class Operator(msgspec.Struct, frozen=True):
 
 
 def lease_path(namespace: str) -> str:
-    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{LEASE_NAME}"
+    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{marks.LEASE}"
 
 
 def settings_on(lease: Mapping[str, Any]) -> Settings | None:
     """Raises ValueError if they are there and cannot be read."""
     try:
-        text = ((lease.get("metadata") or {}).get("annotations") or {}).get(SETTINGS)
+        text = ((lease.get("metadata") or {}).get("annotations") or {}).get(marks.SETTINGS)
         return None if text is None else msgspec.json.decode(text, type=Settings)
     except (msgspec.DecodeError, AttributeError, TypeError) as error:
-        raise ValueError(f"cannot read {SETTINGS} on the operator's Lease: {error}") from None
+        raise ValueError(f"cannot read {marks.SETTINGS} on the operator's Lease: {error}") from None
 
 
 def operator_of(lease: Mapping[str, Any], now: float) -> Operator:

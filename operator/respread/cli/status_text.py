@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from respread.cli.group_text import colour_of, group_lines, needs_attention
-from respread.cli.lease import LEASE_NAME
 from respread.cli.plan_text import FEW_GROUPS, MOST_GROUPS
 from respread.cli.status_report import PolicyStatus, StatusReport
-from respread.cli.terminal import Style, counted, plain
+from respread.cli.terminal import Style, counted
 from respread.model import marks
+from respread.model.text import plain
 
 _HEADINGS = ("NAMESPACE", "NAME", "MODE", "READY", "BALANCED", "SKEW", "REASON")
 
@@ -39,7 +39,7 @@ def status_lines(
 
 
 def _operator(report: StatusReport, style: Style, namespace: str) -> list[str]:
-    lease = f"Lease {namespace}/{LEASE_NAME}"
+    lease = f"Lease {namespace}/{marks.LEASE}"
     match report.operator.state:
         case "Leading":
             return style.paragraph(0, "Operator:", f"{report.operator.leader} leads.")

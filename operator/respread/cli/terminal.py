@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import click
 import msgspec
 
+from respread.model.text import plain
+
 _BLOCKS = "█·→"
 
 
@@ -63,13 +65,6 @@ def detect(*, full: bool) -> Style:
         width=shutil.get_terminal_size().columns if terminal else None,
         full=full,
     )
-
-
-def plain(text: str) -> str:
-    """Control characters, and those that reorder or hide text, are spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def show(lines: Iterable[str]) -> None:

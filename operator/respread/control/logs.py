@@ -6,6 +6,8 @@ import sys
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
+from respread.model.text import plain
+
 MAX_TEXT = 2000
 
 
@@ -64,11 +66,7 @@ def _escape(_logger: WrappedLogger, _method: str, entry: EventDict) -> EventDict
     """Text from the cluster must not start a new line or drive the terminal."""
     for key, value in entry.items():
         if key == "exception":
-            entry[key] = "\n".join(f"    {printable(line)}" for line in value.split("\n"))
+            entry[key] = "\n".join(f"    {plain(line)}" for line in value.split("\n"))
         elif isinstance(value, str):
-            entry[key] = printable(value)
+            entry[key] = plain(value)
     return entry
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

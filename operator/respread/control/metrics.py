@@ -10,11 +10,11 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from respread.control.history import Outcome
-from respread.control.logs import printable
 from respread.kube.watch import Watch
 from respread.model.plan import Measure, PolicyPlan
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
+from respread.model.text import plain
 
 # Inherited constraints let a tenant's pods bring in any number of keys, and any text as a key.
 KEYS_PER_POLICY = 8
@@ -105,7 +105,7 @@ class _PolicyFamilies(NamedTuple):
             key=lambda measure: measure.max_skew - measure.skew,
         ):
             if len(worst) < KEYS_PER_POLICY:
-                worst.setdefault(printable(measure.topology_key[:MAX_KEY])[:MAX_KEY], measure)
+                worst.setdefault(plain(measure.topology_key[:MAX_KEY])[:MAX_KEY], measure)
         for key, measure in worst.items():
             self.skew.add_metric([*labels, key], measure.skew)
             self.max_skew.add_metric([*labels, key], measure.max_skew)

@@ -21,12 +21,12 @@ from respread.kube import webhook
 from respread.kube.api import Api, ApiError
 from respread.kube.lease import Lease
 from respread.kube.records import RecordStore
+from respread.model import marks
 from respread.model.settings import Settings
 from respread.planning.fleet import Fleet
 
 log = structlog.get_logger()
 
-SETTINGS_ANNOTATION = "respread.io/settings"
 WIND_DOWN = 15.0  # of a pod's 30 s to terminate
 
 
@@ -52,8 +52,7 @@ class Replica:
         self.webhook_serving = False
         self._term: Term | None = None
         self._in_contact = True
-        # On the Lease, so that `respread plan` can use the same limits.
-        annotations = {SETTINGS_ANNOTATION: msgspec.json.encode(options.settings).decode()}
+        annotations = {marks.SETTINGS: msgspec.json.encode(options.settings).decode()}
         self._lease = Lease(api, options.namespace, options.identity, annotations, self._contact)
         self._store = RecordStore(api, options.namespace)
         self.admission = Admission(

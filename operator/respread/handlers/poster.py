@@ -9,8 +9,8 @@ from typing import Any
 import kopf
 
 from respread.control.context import Event
-from respread.control.logs import printable
 from respread.model import marks
+from respread.model.text import plain
 
 MAX_HELD = 1000
 MAX_MESSAGE = 1024
@@ -41,7 +41,7 @@ class Poster:
         metadata = {"namespace": event.namespace, "name": event.policy, "uid": event.uid}
         policy: Any = {"apiVersion": marks.API_VERSION, "kind": marks.KIND, "metadata": metadata}
         # The API server's limit is in bytes, and kopf's in characters.
-        text = printable(event.message[:MAX_MESSAGE]).encode()[:MAX_MESSAGE]
+        text = plain(event.message[:MAX_MESSAGE]).encode()[:MAX_MESSAGE]
         self._context.run(
             kopf.event,
             policy,

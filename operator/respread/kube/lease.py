@@ -12,10 +12,10 @@ from datetime import UTC, datetime
 import structlog
 
 from respread.kube.api import Api, ApiError, Json
+from respread.model import marks
 
 log = structlog.get_logger()
 
-NAME = "respread"
 DURATION = 15
 # How long after sending a renewal the leader may write. The rest lets those writes end.
 TRUSTED = 10.0
@@ -36,7 +36,7 @@ class Lease:
         self._api = api
         self._namespace = namespace
         self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
-        self._path = f"{self._collection}/{NAME}"
+        self._path = f"{self._collection}/{marks.LEASE}"
         self._identity = identity
         self._annotations = dict(annotations or {})
         self._on_contact = on_contact
@@ -152,7 +152,7 @@ class Lease:
             transitions = spec.get("leaseTransitions", -1) + 1
             spec |= {"holderIdentity": self._identity, "acquireTime": now}
             spec |= {"leaseTransitions": transitions}
-        metadata = (self._lease or {}).get("metadata", {"name": NAME})
+        metadata = (self._lease or {}).get("metadata", {"name": marks.LEASE})
         metadata = metadata | {"annotations": metadata.get("annotations", {}) | self._annotations}
         method, path = ("PUT", self._path) if self._lease else ("POST", self._collection)
         body = {"metadata": metadata, "spec": spec}

@@ -8,6 +8,9 @@ API_VERSION = f"{GROUP}/{VERSION}"
 KIND = "SpreadPolicy"
 PLURAL = "spreadpolicies"
 SYSTEM_NAMESPACE = "respread-system"
+LEASE = "respread"
+# Lease annotation: the operator's limits, so that `respread plan` can use the same.
+SETTINGS = "respread.io/settings"
 
 ZONE = "topology.kubernetes.io/zone"
 REGION = "topology.kubernetes.io/region"

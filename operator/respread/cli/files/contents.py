@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from respread.cli.files.limits import FileError
 from respread.cli.files.manifests import Manifest, NoKind, manifests
 from respread.cli.files.sources import Source, sources
-from respread.cli.lease import LEASE_NAME
 from respread.kube import decode
 from respread.model import marks
 from respread.model.objects import Node, Pod
@@ -140,7 +139,7 @@ def _add(contents: Contents, manifest: Manifest, source: Source) -> None:
             contents.warnings.append(f"{source}: {error}")
             return
     else:
-        if ours and (manifest.kind, manifest.name) == ("Lease", LEASE_NAME):
+        if ours and (manifest.kind, manifest.name) == ("Lease", marks.LEASE):
             contents.lease = msgspec.json.decode(manifest.raw)
         return
     if manifest.document.conflict:
