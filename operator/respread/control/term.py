@@ -126,7 +126,7 @@ class Term:
             self._reporting.ask(key)
             for group in plan.groups:
                 if group.may_move:
-                    self._starter.offer((namespace, group.name), name)
+                    self._starter.offer((namespace, group.name))
         if namespace in self._upkeep.kept or (plan and asks_for_upkeep(plan)):
             self._tending.ask(namespace)
 

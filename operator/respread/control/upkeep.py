@@ -20,6 +20,7 @@ from respread.model.reasons import Reason
 from respread.model.selector import Selector
 
 ECHO = 2.0  # for our own write to come back, so that the next pass does not repeat it
+BEHIND = "the picture of the cluster was behind"
 
 
 def asks_for_upkeep(plan: PolicyPlan) -> bool:
@@ -72,9 +73,15 @@ class Upkeep:
 
     def _plan(self, namespace: str, policy: str) -> PolicyPlan | None:
         """None also where what it wants is not known: then what it has is left as it is."""
+        self._require_fresh()
         plan = self._context.fleet.plan(namespace, policy)
         unknown = plan and plan.reason in (Reason.INVALID_SPEC, Reason.PLANNING_FAILED)
-        return None if unknown or not self._context.picture.fresh else plan
+        return None if unknown else plan
+
+    def _require_fresh(self) -> None:
+        """Fails the pass so that it is run again: no new plan may come to prompt that."""
+        if not self._context.picture.fresh:
+            raise ApiError(0, BEHIND)
 
     async def _tend_placeholders(self, namespace: str, policy: str, finished: list[Pod]) -> None:
         context = self._context
@@ -169,7 +176,7 @@ class Upkeep:
         confirmation.pods_on(binding.node)
         confirmation.pods(namespace, Selector.of(pod.labels))
         if not await confirmation.holds():
-            raise ApiError(0, "the picture of the cluster was behind")
+            raise ApiError(0, BEHIND)
         context.fleet.order(namespace, group.name, time.time())  # plans the group afresh
         fresh = context.fleet.group_plan(namespace, group.name)
         if not (fresh and fresh.may_bind and fresh.bindings[:1] == (binding,)):
@@ -196,7 +203,8 @@ class Upkeep:
             if name in wanted and not foreign:
                 if pod.deletion_cost != wanted[name]:
                     await pods.set_cost(context.api, last := pod, wanted[name])
-            elif pod.cost_marked and all(plans) and context.picture.fresh:
+            elif pod.cost_marked and all(plans):
+                self._require_fresh()
                 await pods.clear_cost(context.api, last := pod)
         if last:
             await self._changed(last)

@@ -108,6 +108,7 @@ class PolicyPlan(Struct, frozen=True, kw_only=True):
 class Order(Struct, frozen=True, kw_only=True):
     """A planned move, with all that is needed to start it now."""
 
+    policy: str
     move: PlannedMove
     pod: Pod
     workload: Owner

@@ -180,6 +180,7 @@ def order_for(drafted: Draft, tactic: Tactic) -> Order:
     deadline = member.workload.progress_deadline if member.workload else None
     timeout = policy.spec.rebalance.timeout
     return Order(
+        policy=policy.name,
         move=move,
         pod=pod,
         workload=member.ref,

@@ -72,7 +72,7 @@ class Operators:
         if self._shared is not None:
             self._shared.kill()
             self._shared = None
-            self._forget()
+            self.forget()
 
     def end_test(self, passed):
         """Call before the cluster is emptied."""
@@ -81,7 +81,7 @@ class Operators:
         for operator in own:
             operator.kill()
         if own:
-            self._forget()
+            self.forget()
         if self._shared is not None and not (passed and self._shared_is_untouched()):
             self.retire_shared()
 
@@ -104,7 +104,7 @@ class Operators:
     def _pids(self):
         return self._shared.process.pid, self._sandbox.api_server.pid
 
-    def _forget(self):
+    def forget(self):
         """Remove what dead operators have stored, so that the next one starts afresh."""
         self._api.delete("leases", "respread", SYSTEM_NAMESPACE)
         self._api.delete_all("configmaps", SYSTEM_NAMESPACE, labels="respread.io/record")

@@ -57,14 +57,14 @@ class Starter:
         self._tasks = tasks
         self._registrar = registrar
         self._settled = settled
-        self._waiting: dict[GroupKey, str] = {}  # first come, first served; with the policy's name
+        self._waiting: dict[GroupKey, None] = {}  # first come, first served
         self._checking: set[GroupKey] = set()
         self._slots = asyncio.Semaphore(PARALLEL)
         self.store = Workers("store a record", context.journal.flush, tasks)
         self.moving: dict[str, Mover] = {}
 
-    def offer(self, key: GroupKey, policy: str) -> None:
-        self._waiting[key] = policy
+    def offer(self, key: GroupKey) -> None:
+        self._waiting[key] = None
 
     def dispatch(self) -> None:
         context = self._context
@@ -80,31 +80,38 @@ class Starter:
                 chosen.append(key)
         for key in chosen:
             self._checking.add(key)
-            self._tasks.spawn(self._consider(key, self._waiting.pop(key)))
+            del self._waiting[key]
+            self._tasks.spawn(self._consider(key))
 
     def resume(self, record: Record) -> None:
         for move in record.moves:
             log.info("taking up a move", namespace=record.namespace, pod=move.pod, step=move.step)
             self._launch((record.namespace, record.group), move, resumed=True)
 
-    async def _consider(self, key: GroupKey, policy: str) -> None:
+    async def _consider(self, key: GroupKey) -> None:
         try:
             async with self._slots:
-                await self._try(key, policy)
+                await self._try(key)
         except Exception as error:
             await asyncio.sleep(retry_pause("start a move", error, 3, group="/".join(key)))
-            self.offer(key, policy)
         finally:
             self._checking.discard(key)
+        self._offer_again(key)
+
+    def _offer_again(self, key: GroupKey) -> None:
+        """A try or a move that came to nothing leaves the same plan, which is not announced."""
+        plan = self._context.fleet.group_plan(*key)
+        if plan and plan.may_move:
+            self.offer(key)
         self._context.picture.stir()
 
-    async def _try(self, key: GroupKey, policy: str) -> None:
+    async def _try(self, key: GroupKey) -> None:
         context = self._context
         order = context.fleet.order(*key, time.time())
         if order is None:
             return
         confirmed, admitted = await asyncio.gather(
-            self._confirm(key[0], policy, order), self._admitted(key, order)
+            self._confirm(key[0], order), self._admitted(key, order)
         )
         if not admitted or context.stopping:
             return
@@ -112,11 +119,8 @@ class Starter:
         now = time.time()
         current = context.fleet.order(*key, now)
         plan = context.fleet.group_plan(*key)
-        owner = context.snapshot.policies.find(key[0], policy)
-        if current is None or plan is None or owner is None:
-            return
-        if not confirmed or current != order or not self._settled(key[0]):
-            self.offer(key, policy)
+        owner = context.snapshot.policies.find(key[0], order.policy)
+        if not (confirmed and current == order and plan and owner and self._settled(key[0])):
             return
         workloads = (context.snapshot.workload(key[0], ref) for ref in plan.workloads)
         revision = marks.group_digest(
@@ -131,9 +135,9 @@ class Starter:
         context.journal.edit(key, lambda record: history.started(record, move, plan, revision))
         self._launch(key, move, resumed=False)
 
-    async def _confirm(self, namespace: str, policy: str, order: Order) -> bool:
+    async def _confirm(self, namespace: str, order: Order) -> bool:
         confirmation = Confirmation(self._context.api, self._context.picture)
-        confirmation.policy(namespace, policy)
+        confirmation.policy(namespace, order.policy)
         confirmation.workload(namespace, order.workload)
         confirmation.node(order.move.source)
         confirmation.node(order.move.target)
@@ -212,7 +216,7 @@ class Starter:
             await self.moving[move.id].run()
             del self.moving[move.id]
             self.store.ask(key)
-            self._context.picture.stir()
+            self._offer_again(key)
 
         self.moving[move.id] = Mover(self._context, key, move, resumed=resumed)
         self._tasks.spawn(carry_out())
