@@ -4,12 +4,26 @@ import pytest
 
 from respread.kube.decode import KINDS
 from respread.sandbox.api import ApiError
-from respread.sandbox.builders import deployment, pod
-from respread.sandbox.objects import condition, node_of
+from respread.sandbox.builders import deployment, pod, rolling
+from respread.sandbox.objects import ZONE, condition, node_of
 from respread.sandbox.waiting import wait_for
-from tests.e2e.kit.scenes import names
+from tests.e2e.faults import refusal
+from tests.e2e.kit.scenes import names, newcomers, quota
 
 COST = "controller.kubernetes.io/pod-deletion-cost"
+
+
+def set_cost(cluster, pod, cost):
+    cluster.patch("pods", pod, {"metadata": {"annotations": {COST: str(cost)}}})
+
+
+def wait_ready_counts(cluster, *expected):
+    """Once the ReplicaSets have counted a change, they have seen every earlier one to a pod."""
+
+    def counts():
+        return sorted(rs["status"].get("readyReplicas", 0) for rs in cluster.list("replicasets"))
+
+    wait_for(lambda: counts() == sorted(expected), f"{expected} Ready pods", describe=counts)
 
 
 def test_a_gate_can_be_added_only_at_creation(cluster):
@@ -22,14 +36,78 @@ def test_a_replica_set_drops_by_readiness_and_then_by_cost(cluster):
     cluster.add_zones("a")
     cluster.place(deployment(replicas=3), {"a1": 3})
     unready, cheap, kept = cluster.pods()
-    for each, cost in ((unready, "100"), (cheap, "-100")):
-        cluster.patch("pods", each, {"metadata": {"annotations": {COST: cost}}})
+    set_cost(cluster, unready, 100)
+    set_cost(cluster, cheap, -100)
     cluster.set_pod_ready(unready, False)
-    wait_for(lambda: cluster.list("replicasets")[0]["status"]["readyReplicas"] == 2, "the count")
+    wait_ready_counts(cluster, 2)
     for left in ([cheap, kept], [kept]):
         cluster.scale("web", len(left))
         wait_for(lambda left=left: len(cluster.pods()) == len(left), "the scale-in")
         assert names(cluster.pods()) == names(left)
+
+
+def test_a_replica_set_drops_an_unbound_pod_whatever_its_cost(cluster):
+    cluster.add_zones("a", pods=1)
+    cluster.place(deployment(), {"a1": 1})
+    (bound,) = cluster.pods()
+    cluster.scale("web", 2)
+    (unbound,) = wait_for(cluster.pending, "a pod with no room")
+    set_cost(cluster, unbound, 100)
+    set_cost(cluster, bound, -100)
+    cluster.set_pod_ready(bound, False)  # Readiness must not be what saves it.
+    wait_ready_counts(cluster, 0)
+    cluster.scale("web", 1)
+    wait_for(lambda: len(cluster.pods()) == 1, "the scale-in")
+    assert names(cluster.pods()) == names([bound])
+
+
+def test_a_scale_in_empties_the_fullest_node_whatever_its_zone(cluster):
+    cluster.add_zones({"a": 3, "b": 1})
+    cluster.place(deployment(hard=ZONE), {"a1": 1, "a2": 1, "a3": 1, "b1": 2})
+    wait_ready_counts(cluster, 5)
+    cluster.scale("web", 3)
+    wait_for(lambda: len(cluster.pods()) == 3, "the scale-in")
+    assert cluster.spread() == {"a": 3, "b": 0}
+
+
+def test_a_cost_ranks_only_within_its_replica_set(cluster):
+    cluster.add_zones("a")
+    cluster.place(deployment(strategy=rolling(2, 0)), {"a1": 4})
+    old = names(cluster.pods())
+    cluster.hold_readiness()
+    cluster.patch(
+        "deployments", "web", {"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}}
+    )
+    wait_for(lambda: len(newcomers(cluster, old)) == 2, "the rollout to begin")
+    paused = cluster.patch("deployments", "web", {"spec": {"paused": True}})["metadata"]
+    wait_for(
+        lambda: (
+            cluster.get("deployments", "web")["status"]["observedGeneration"]
+            == paused["generation"]
+        ),
+        "the pause",
+    )
+    for each in newcomers(cluster, old):
+        set_cost(cluster, each, -100)
+    cluster.release_readiness()
+    wait_ready_counts(cluster, 4, 2)
+    cluster.scale("web", 1)  # With the surge that leaves three, shared in proportion.
+    wait_for(lambda: len(cluster.pods()) == 3, "the scale-in")
+    assert len(newcomers(cluster, old)) == 1
+
+
+def test_a_dry_run_meets_the_quota_and_uses_none_of_it(cluster):
+    path = cluster.api.path("pods", namespace=cluster.namespace)
+
+    def dry_run(cpu):
+        trial = pod("trial", requests={"cpu": cpu})
+        return refusal(cluster.api.request, "POST", path, trial, query={"dryRun": "All"})
+
+    quota(cluster, 0, hard={"requests.cpu": "1"})
+    wait_for(lambda: "exceeded quota" in str(dry_run("2")), "admission to know the quota")
+    cluster.sandbox.controller_manager.freeze()  # It would correct a wrong count.
+    assert (dry_run("1"), dry_run("1")) == (None, None)
+    assert cluster.get("resourcequotas", "cap")["status"]["used"] == {"requests.cpu": "0"}
 
 
 @pytest.mark.parametrize(("request_", "total"), [("750m", 1000), ("751m", 1001)])
