@@ -62,3 +62,13 @@ def test_a_terminal_without_unicode_gets_plain_bars(tmp_path):
     command = [*COMMAND, "plan", "-f", write(tmp_path, as_yaml(lopsided()))]
     text = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
     assert b"a  ### 3  ->  ##. 2" in text
+
+
+def test_the_operator_loads_no_library_that_it_does_not_use_and_breaks_none():
+    code = """
+import sys, respread.cli.run
+print({"pydantic", "pykube", "requests", "rich", "urllib3"} & set(sys.modules))
+import kubernetes.aio, pykube, rich
+print(kubernetes.aio.config.kube_config.ApiClient.__name__, kubernetes.client.V1Pod.__name__)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"set()\nApiClient V1Pod\n"

@@ -1,6 +1,5 @@
 """`respread run`."""
 
-import asyncio
 import os
 import re
 import secrets
@@ -12,15 +11,24 @@ from urllib.parse import urlsplit
 
 import click
 
+from respread.cli.imports import as_if_missing
 from respread.cli.options import Duration, F, connection_options, namespace_name
-from respread.control import logs
-from respread.control.endpoints import ListenError
-from respread.control.replica import Options, Replica
-from respread.handlers.lifecycle import serve
-from respread.kube.api import Api
-from respread.kube.credentials import CredentialsError, in_cluster
 from respread.model import marks
 from respread.model.settings import Settings
+
+# kopf and structlog load these if they can, for features that the operator does not use.
+with as_if_missing("kubernetes.client", "pykube", "rich"):
+    from respread.control import logs
+    from respread.control.endpoints import ListenError
+    from respread.control.replica import Options, Replica
+    from respread.handlers.lifecycle import serve
+    from respread.kube.api import Api
+    from respread.kube.credentials import CredentialsError, in_cluster
+
+if sys.platform == "win32":
+    from asyncio import run as _run_loop
+else:
+    from uvloop import run as _run_loop
 
 PAUSE_IMAGE = "registry.k8s.io/pause:3.10"
 EVERY_INTERFACE = ""
@@ -141,7 +149,7 @@ def run(**flags: Any) -> None:
             await serve(Replica(api, options))
 
     try:
-        asyncio.run(operate())
+        _run_loop(operate())
     except (CredentialsError, ListenError) as error:
         raise click.ClickException(str(error)) from error
 

@@ -1,17 +1,15 @@
 """Credentials, through the official client, read again before they go stale."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import structlog
-from kubernetes.aio import config
-from kubernetes.aio.client import Configuration
+
+from respread.kube.official import Configuration, config
 
 log = structlog.get_logger()
 
@@ -85,18 +83,14 @@ class Credentials:
             if in_cluster(self._kubeconfig):
                 config.load_incluster_config(configuration, try_refresh_token=False)
             else:
-                with _logged_errors_raised():
-                    await config.load_kube_config(
-                        source, self._context, configuration, persist_config=False
-                    )
+                await _load_kubeconfig(source, self._context, configuration)
         except Exception as error:  # the loader lets YAML, OS and type errors through as they are
             cause = " ".join(str(error).split())
             raise CredentialsError(f"cannot use {source}: {cause}") from error
         return configuration
 
 
-@contextlib.contextmanager
-def _logged_errors_raised() -> Iterator[None]:
+async def _load_kubeconfig(source: str, context: str | None, configuration: Any) -> None:
     """The loader only logs a plugin's failure, and then goes on with no credentials."""
     errors: list[str] = []
 
@@ -107,11 +101,13 @@ def _logged_errors_raised() -> Iterator[None]:
 
     config.kube_config.logger.addFilter(divert)
     try:
-        yield
+        loader = await config.load_kube_config(source, context, configuration, persist_config=False)
     finally:
         config.kube_config.logger.removeFilter(divert)
     if errors:
-        raise CredentialsError(f"its credential plugin failed: {errors[0]}")
+        # uvloop's errors do not name the program.
+        command = (loader._user.safe_get("exec") or {}).get("command", "")
+        raise CredentialsError(f"its credential plugin {command} failed: {errors[0]}")
 
 
 def _exists(path: str) -> bool:

@@ -5,9 +5,13 @@ import socket
 from typing import Any
 
 import aiohttp
-from kubernetes.aio.client.rest import RESTClientObject
 
-LONGEST_REQUEST = 60.0
+from respread.kube.official import RESTClientObject
+
+# For the requests of a retired pool to end. Its watches are made again at once.
+DRAINING = 60.0
+# The kernel probes a silent connection, which finds a dead one and keeps a NAT's entry alive.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5}
 
 
 class Transport(RESTClientObject):  # type: ignore[misc]
@@ -54,7 +58,7 @@ class Transport(RESTClientObject):  # type: ignore[misc]
         await super().close()
 
     async def _close_when_idle(self, pool: aiohttp.ClientSession) -> None:
-        await asyncio.sleep(LONGEST_REQUEST)
+        await asyncio.sleep(DRAINING)
         await pool.close()
         del self._retired[pool]
 
@@ -64,8 +68,11 @@ class Transport(RESTClientObject):  # type: ignore[misc]
 
     def _socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
         made = socket.socket(*address[:3])
+        made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         # Else the kernel goes on resending a write that we have given up, and it can land when a
         # partition heals, under another leader.
-        if (option := getattr(socket, "TCP_USER_TIMEOUT", None)) is not None:
-            made.setsockopt(socket.IPPROTO_TCP, option, int(self._give_up_after * 1000))
+        options = {"TCP_USER_TIMEOUT": int(self._give_up_after * 1000), **_KEEP_ALIVE}
+        for name, value in options.items():
+            if (option := getattr(socket, name, None)) is not None:
+                made.setsockopt(socket.IPPROTO_TCP, option, value)
         return made
