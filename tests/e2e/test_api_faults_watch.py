@@ -1,6 +1,7 @@
 """The picture on its own, for faults that take the whole operator too long to meet."""
 
 import asyncio
+import socket
 
 from respread.control.inbox import Inbox
 from respread.control.picture import Picture
@@ -72,5 +73,15 @@ def test_a_policy_that_breaks_the_decoder_holds_up_no_other(cluster, installed, 
     async def story(_, snapshot):
         held = {name: type(item) for name, item in snapshot.policies.on(cluster.namespace).items()}
         assert held == {"odd": InvalidPolicy, "plain": Policy}
+
+    with_picture(cluster, story)
+
+
+def test_the_kernel_probes_a_silent_connection(cluster, installed):
+    async def story(picture, _):
+        async with picture.watches[0]._api.open("GET", "/api/v1/nodes?watch=true") as response:
+            used = response.connection.transport.get_extra_info("socket")
+            assert used.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+            assert used.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) < watch.WATCH_SECONDS
 
     with_picture(cluster, story)

@@ -1,6 +1,6 @@
 """Checks the part of the picture that an action rests on against the API server.
 
-A connection can die without a sign, and its watch then looks healthy for half a minute.
+A connection can die without a sign, and its watch then looks healthy for a while.
 """
 
 import asyncio

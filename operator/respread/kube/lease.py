@@ -19,7 +19,7 @@ log = structlog.get_logger()
 DURATION = 15
 # How long after sending a renewal the leader may write. The rest lets those writes end.
 TRUSTED = 10.0
-RENEWAL = 3.0
+RENEWAL = 4.0  # leaves time for a second try after one that goes unanswered
 INTERVAL = 2.0  # between a follower's looks
 TIMEOUT = 2.5
 

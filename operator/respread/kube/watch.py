@@ -10,12 +10,18 @@ import msgspec
 import structlog
 
 from respread.kube.api import PROMPT, Api, ApiError
+from respread.model import marks
 
 log = structlog.get_logger()
 
-PAGE = 500
+# Objects in a page. Pages set the peak of memory, but requests must hardly grow with nodes.
+PAGE = 125
+PAGE_OF_NODES = 500
 # The server ends each watch after about this long. One that outlives it has stalled.
 WATCH_SECONDS = 30
+# Renewing watches is much of what an idle replica does, so those of other kinds last longer.
+CLOSELY_WATCHED = ("Pod", "Node", marks.KIND)
+LONGER = 4
 STALL_MARGIN = 5
 SLICE = 0.004  # seconds of decoding between turns of the event loop
 METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
@@ -60,13 +66,14 @@ async def pages(
     api: Api, path: str, query: Mapping[str, str] | None = None, accept: str = "application/json"
 ) -> AsyncIterator[tuple[list[msgspec.Raw], str]]:
     """Each page's items, with the list's resource version."""
-    query = {**(query or {}), "limit": str(PAGE)}
+    limit = str(PAGE_OF_NODES if path.endswith("/nodes") else PAGE)
+    query = {**(query or {}), "limit": limit}
     while True:
         page = _read_page(await api.raw("GET", path, query=query, headers={"Accept": accept}))
         yield page.items or [], page.metadata.resource_version
         if not page.metadata.next_page:
             return
-        query = {"limit": str(PAGE), "continue": page.metadata.next_page} | {
+        query = {"limit": limit, "continue": page.metadata.next_page} | {
             key: value for key, value in query.items() if key.endswith("Selector")
         }
 
@@ -156,7 +163,8 @@ class Watch:
                 raise ApiError(0, "the server closed the watch at once")
 
     async def _watch(self) -> None:
-        seconds = WATCH_SECONDS + random.randrange(WATCH_SECONDS // 3)
+        seconds = WATCH_SECONDS * (1 if self.kind in CLOSELY_WATCHED else LONGER)
+        seconds += random.randrange(WATCH_SECONDS // 3)
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
@@ -174,7 +182,8 @@ class Watch:
             timeout=seconds + STALL_MARGIN,
             head_timeout=PROMPT,
         ) as response:
-            confirmation = confirm(0.1, lambda: self._mark(fresh=True))
+            self.heard = time.monotonic()
+            confirmation = None if self.fresh else confirm(0.1, lambda: self._mark(fresh=True))
             last = None
             try:
                 rest = b""
@@ -185,7 +194,8 @@ class Watch:
                         last = self._apply(line)
                         await self._share_the_loop()
             finally:
-                confirmation.cancel()
+                if confirmation:
+                    confirmation.cancel()
                 if last is not None:
                     self._version = _read_version(last).metadata.resource_version
 
