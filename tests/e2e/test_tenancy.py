@@ -104,8 +104,9 @@ def test_an_owners_name_is_no_path(cluster, operator, tenant):
             manifest = pod(f"{twin}{number}", "a1", labels={"app": "web"})
             tenant.apply(with_metadata(manifest, ownerReferences=owner))
     tenant.apply(policy(rebalance={"strategy": "Evict", "allow": ["CustomOwners"]}))
-    wait_for(lambda: len(tenant.status().get("groups", [])) == 2, "both groups in the status")
+    wait_for(lambda: len(tenant.events("Moving")) >= 2, "a move to start in both groups")
     assert_stayed_within(operator, tenant)
+    assert [each for each in operator.requests() if ".." in each.uri] == []
 
 
 def test_a_policy_gets_no_right_that_the_administrator_withheld(cluster, operator, tenant):

@@ -141,6 +141,9 @@ class Api:
         timeout: float | None = None,
         head_timeout: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        # An owner reference can name anything, and these would be read as steps along the path.
+        if "%2F" in path or {".", ".."} & set(path.split("/")):
+            raise ApiError(404, f"no object can be at {path}")
         url = self.server + path + (f"?{urlencode(query)}" if query else "")
         total = timeout or (READ_TIMEOUT if method == "GET" else WRITE_TIMEOUT)
         limits = aiohttp.ClientTimeout(total=total, connect=5, ceil_threshold=total + 1)
