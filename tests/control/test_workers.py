@@ -2,7 +2,7 @@
 
 import asyncio
 
-from respread.control.workers import CROWD, Tasks, Workers
+from respread.control.workers import Tasks, Workers
 from respread.kube.api import ApiError
 
 
@@ -44,16 +44,3 @@ def test_a_failure_is_retried_and_holds_up_no_other_key():
             workers.ask(key)
 
     assert runs_of(ask, 4, fail_once="a", parallel=1) == ["a", "b", "c", "a"]
-
-
-def test_in_a_crowd_requests_are_gathered_before_the_run():
-    keys = list(range(CROWD + 1))
-
-    async def ask(workers):
-        for _ in range(5):
-            for key in keys:
-                workers.ask(key)
-            await asyncio.sleep(0)
-        await asyncio.sleep(0.3)
-
-    assert sorted(runs_of(ask, len(keys), gather=0.2)) == keys

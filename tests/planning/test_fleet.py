@@ -4,6 +4,7 @@ from respread.model.marks import HOSTNAME
 from respread.model.objects import Service
 from respread.model.reasons import Reason
 from respread.planning.fleet import Fleet, plan_all
+from respread.planning.incremental.gathering import CROWD
 from respread.planning.solver import situation
 from tests.planning.builders import NAMESPACE, NODE_CPU, NOW, app, hosts, shape, term, zones
 
@@ -17,8 +18,8 @@ def settle(fleet, now=NOW):
     return changed
 
 
-def following(cluster):
-    fleet = Fleet(cluster.snapshot, cluster.settings)
+def following(cluster, **options):
+    fleet = Fleet(cluster.snapshot, cluster.settings, **options)
     cluster.listeners.append(fleet.note)
     settle(fleet)
     return fleet
@@ -227,3 +228,42 @@ def test_a_slot_that_is_taken_again_at_once_does_not_replan_all_that_wait(solved
     cluster.with_record(moves=moves)
     settle(fleet)
     assert len(solved) < 10
+
+
+def in_a_crowd():
+    """The fleet has just seen a pod change in each of many other workloads."""
+    cluster, others = two_groups(), [f"other-{n}" for n in range(CROWD)]
+    for name in others:
+        cluster.with_workload(name, {"n1": 1}).with_policy(name, keys=[HOSTNAME])
+    fleet = following(cluster, gather=1.0)
+    for name in others:
+        cluster.changing_pods(name, count=1, node="n3")
+    assert len(settle(fleet)) == CROWD
+    return cluster, fleet
+
+
+@pytest.mark.parametrize("later", [1, -3600])
+def test_in_a_crowd_a_workloads_changes_make_one_plan(solved, later):
+    cluster, fleet = in_a_crowd()
+    solved.clear()
+    for count in (1, 2):
+        cluster.changing_pods("api", count=count, terminating=True)
+        assert settle(fleet, NOW + count / 2 - 0.5) == set()
+    assert fleet.next_wake() == NOW + 1
+    assert settle(fleet, NOW + later) == {(NAMESPACE, "api")}
+    assert solved == ["api"]
+    assert fleet.plan(NAMESPACE, "api").groups[0].pods == 1
+
+
+def test_a_plan_that_may_be_acted_on_never_waits_for_a_crowd():
+    cluster, fleet = in_a_crowd()
+    assert fleet.group_plan(NAMESPACE, WEB).may_move
+    cluster.changing_pods("web", count=1, node="n2")
+    settle(fleet)
+    assert fleet.group_plan(NAMESPACE, WEB).reason is Reason.WITHIN_MAX_SKEW
+
+
+def test_once_the_crowd_has_passed_nothing_waits():
+    cluster, fleet = in_a_crowd()
+    cluster.changing_pods("api", count=1, terminating=True)
+    assert settle(fleet, NOW + 1) == {(NAMESPACE, "api")}

@@ -14,6 +14,7 @@ from respread.model.selector import Selector
 from respread.model.shape import HostPort
 from respread.model.snapshot import Snapshot
 from respread.planning.fleet import Fleet, plan_all
+from respread.planning.incremental import gathering
 from tests.planning.builders import NOW, Cluster, app, hard, owner, shape, soft, term
 
 APPS = ("api", "db", "web")
@@ -153,11 +154,13 @@ def shuffled(snapshot, rng):
     return Snapshot(items)
 
 
+@pytest.mark.parametrize("gather", [0, 1])
 @pytest.mark.parametrize("seed", range(10))
-def test_a_settled_fleet_equals_a_plan_from_scratch(seed):
+def test_a_settled_fleet_equals_a_plan_from_scratch(seed, gather, monkeypatch):
+    monkeypatch.setattr(gathering, "CROWD", 0)
     churn = Churn(seed)
     cluster = churn.cluster
-    fleet = churn.fleet = Fleet(cluster.snapshot, cluster.settings)
+    fleet = churn.fleet = Fleet(cluster.snapshot, cluster.settings, gather=gather)
     cluster.listeners.append(fleet.note)
     told = {}
 
@@ -170,6 +173,8 @@ def test_a_settled_fleet_equals_a_plan_from_scratch(seed):
             churn.change()
             for _ in range(churn.random.randint(0, 3)):
                 step()
+        step()
+        churn.now += gather
         for _ in range(2000):
             if not fleet.due(churn.now):
                 break

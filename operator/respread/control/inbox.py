@@ -64,7 +64,8 @@ class Inbox:
         self._unseen: set[Key] = set()
         self._lagging: set[Key] = set()
         self._behind = asyncio.Event()
-        self.touched: set[Key] = set()  # whose stored status has changed
+        self.touched: set[Key] = set()  # whose stored status has changed, and not by our write
+        self.writing: dict[Key, Status] = {}
         path = f"/apis/{marks.API_VERSION}/{marks.PLURAL}"
         picture.watches.append(
             Watch(api, marks.KIND, path, self, picture.stir, metadata_only=True, if_missing=NO_CRD)
@@ -91,8 +92,10 @@ class Inbox:
         spec_of = metadata["uid"], metadata.get("generation")
         same = known and spec_of == (known.policy.uid, known.policy.generation)
         self._bodies[key] = _Body(version, known.policy if known and same else _read(body), status)
-        if known and known.status != status:
+        if known and status not in (known.status, self.writing.get(key, known.status)):
             self.touched.add(key)
+        elif same and key not in self._lagging:
+            return
         self._settle(key)
 
     def discard(self, key: Key) -> None:
@@ -124,8 +127,9 @@ class Inbox:
         entry = msgspec.json.decode(raw, type=_Listed).metadata
         key = entry.namespace, entry.name
         self._unseen.discard(key)
-        self._roll[key] = entry
-        self._settle(key)
+        if self._roll.get(key) != entry:
+            self._roll[key] = entry
+            self._settle(key)
 
     def remove(self, raw: msgspec.Raw) -> None:
         entry = msgspec.json.decode(raw, type=_Listed).metadata

@@ -28,6 +28,10 @@ from respread.planning.fleet import Fleet
 log = structlog.get_logger()
 
 WIND_DOWN = 15.0  # of a pod's 30 s to terminate
+# While many workloads are changing, the changes to each within this time make one plan and status.
+GATHER = 1.0
+# New objects between collections. Few are in cycles, so the default of 700 only wastes CPU.
+GC_THRESHOLD = 5000
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,7 @@ class Replica:
             log.info("in step with the cluster")
             # The snapshot has no cycles, and walking it would stall the webhook.
             gc.freeze()
+            gc.set_threshold(GC_THRESHOLD)
             while True:
                 await self._lease.acquire(self._complete)
                 log.info("leading", identity=self.options.identity)
@@ -154,7 +159,7 @@ class Replica:
                         retry_pause("load records", error, failures := failures + 1)
                     )
             await self.picture.until(self._complete)
-            fleet = Fleet(self.picture.snapshot, settings)
+            fleet = Fleet(self.picture.snapshot, settings, gather=GATHER)
             context = Context(
                 self.api, self.picture, journal, fleet, settings, self.metrics, self._post
             )

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 
+from respread.control.announcer import Announcer
 from respread.control.context import Context
 from respread.control.inbox import Inbox, Key
 from respread.control.moves.starter import Starter
@@ -19,8 +20,6 @@ from respread.model.snapshot import Change
 
 # Changes to a policy's status within this time go out as one write.
 STATUS_REST = 0.25
-# The same while many policies are changing, to spare the API server.
-STATUS_GATHER = 1.0
 # While nothing moves, changes within this time are planned together, which costs less CPU.
 PLANNING_REST = 0.2
 # An admission request needs about this many turns of the event loop.
@@ -40,13 +39,13 @@ class Term:
         self._upkeep = Upkeep(context, placeholder_image, self._starter.store.ask)
         self._sweeping = Workers("remove a mark", self._sweep.examine, tasks)
         self._tending = Workers("tend a namespace", self._tend, tasks, rest=0.05)
+        self._announcer = Announcer(context.post)
         self._reporting = Workers(
             "write a status",
-            Reporter(context, inbox).report,
+            Reporter(context, inbox, self._announcer).report,
             tasks,
             parallel=4,
             rest=STATUS_REST,
-            gather=STATUS_GATHER,
         )
         self._bereft: set[str] = set()  # namespaces that have lost a workload
 
@@ -73,6 +72,7 @@ class Term:
         finally:
             context.picture.listeners.remove(self._note)
             await self._tasks.cancel()
+            self._announcer.close()
 
     async def wind_down(self, why: str) -> None:
         """Finishes or undoes every move, and stores that it has."""

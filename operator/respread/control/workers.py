@@ -12,8 +12,6 @@ log = structlog.get_logger()
 
 K = TypeVar("K", bound=Hashable)
 
-CROWD = 10  # keys that are waiting, running or resting
-
 
 class Tasks:
     """Tasks that end together."""
@@ -36,7 +34,7 @@ class Tasks:
 class Workers(Generic[K]):
     """A failure is retried, with a growing pause, and holds up no other key.
 
-    A key rests for `rest` after each run. In a crowd it waits for `gather` before each instead.
+    A key rests for `rest` after each run.
     """
 
     def __init__(
@@ -47,14 +45,12 @@ class Workers(Generic[K]):
         *,
         parallel: int = 4,
         rest: float = 0.0,
-        gather: float = 0.0,
     ) -> None:
         self._job = job
         self._work = work
         self._tasks = tasks
         self._slots = asyncio.Semaphore(parallel)
         self._rest = rest
-        self._gather = gather
         self._asked: dict[K, bool] = {}
 
     def ask(self, key: K) -> None:
@@ -65,15 +61,11 @@ class Workers(Generic[K]):
     async def _serve(self, key: K) -> None:
         failures = 0
         while self._asked[key]:
-            pause = self._rest
-            if self._gather and len(self._asked) > CROWD:
-                await asyncio.sleep(self._gather)
-                pause = 0.0
             try:
                 async with self._slots:
                     self._asked[key] = False
                     await self._work(key)
-                failures = 0
+                failures, pause = 0, self._rest
             except Exception as error:
                 failures, self._asked[key] = failures + 1, True
                 pause = retry_pause(self._job, error, failures, key=str(key))

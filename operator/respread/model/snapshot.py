@@ -1,6 +1,7 @@
 """Everything known of the cluster, indexed for planning."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from respread.model.objects import (
@@ -166,23 +167,21 @@ class Snapshot:
             self.node_version += isinstance(like, Node)
             return
         self._shelves(like).set(like.namespace, _name(like), new)
+        recount = not (isinstance(old, Pod) and new and _COUNTED(old) == _COUNTED(new))
         for item, sign in ((old, -1), (new, 1)):
             if isinstance(item, Pod) and not item.finished:
                 self._index_pod(item, sign)
+                if recount:
+                    self._count_pod(item, sign)
             elif isinstance(item, Workload) and item.owner:
                 parent = (item.namespace, str(item.owner))
                 self.children.set(parent, _name(item), item if sign > 0 else None)
 
     def _index_pod(self, pod: Pod, sign: int) -> None:
         entry = pod if sign > 0 else None
-        owner = str(pod.owner or "")
-        self.pods_of.set((pod.namespace, owner), pod.name, entry)
-        for key, value in pod.labels.items():
-            _tally(self._labelled, (pod.namespace, key, value), ((owner, 1),), sign)
+        self.pods_of.set((pod.namespace, str(pod.owner or "")), pod.name, entry)
         if pod.node:
             self.pods_on.set(pod.node, pod.uid, entry)
-            requests = pod.held_requests or pod.shape.requests
-            _tally(self.used, pod.node, (*requests, ("pods", 1)), sign)
             if pod.shape.anti_affinity:
                 self.repelling.set(pod.namespace, pod.name, entry)
                 for term in pod.shape.anti_affinity:
@@ -191,7 +190,16 @@ class Snapshot:
         elif pod.nominated:
             self.nominees.set(pod.nominated, pod.uid, entry)
 
+    def _count_pod(self, pod: Pod, sign: int) -> None:
+        one_more = ((str(pod.owner or ""), 1),)
+        for key, value in pod.labels.items():
+            _tally(self._labelled, (pod.namespace, key, value), one_more, sign)
+        if pod.node:
+            requests = pod.held_requests or pod.shape.requests
+            _tally(self.used, pod.node, (*requests, ("pods", 1)), sign)
 
+
+_COUNTED = attrgetter("finished", "owner", "labels", "node", "held_requests", "shape")
 _SHELVES: dict[type, str] = {
     Pod: "pods",
     Workload: "workloads",

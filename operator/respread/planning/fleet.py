@@ -15,7 +15,8 @@ from respread.model.snapshot import Change, Snapshot
 from respread.planning.assembly import Draft, order_for
 from respread.planning.incremental.agenda import Key
 from respread.planning.incremental.changes import Changes
-from respread.planning.incremental.entries import room_in_flight
+from respread.planning.incremental.entries import Entry, room_in_flight
+from respread.planning.incremental.gathering import Gathering, Name
 from respread.planning.incremental.promises import Rank, Tier
 from respread.planning.incremental.register import PolicyKey, Register
 from respread.planning.solver.situation import no_worse
@@ -39,7 +40,9 @@ def plan_all(snapshot: Snapshot, settings: Settings, now: float) -> list[PolicyP
 class Fleet:
     """Must be told of every change to the snapshot, before it is next asked anything."""
 
-    def __init__(self, snapshot: Snapshot, settings: Settings, *, one_shot: bool = False) -> None:
+    def __init__(
+        self, snapshot: Snapshot, settings: Settings, *, one_shot: bool = False, gather: float = 0.0
+    ) -> None:
         self._snapshot, self._settings, self._one_shot = snapshot, settings, one_shot
         self._roster = Roster(snapshot)
         coverage = Coverage(snapshot)
@@ -56,6 +59,7 @@ class Fleet:
         self._unsorted: dict[str, dict[str, None]] = {}
         self._fresh: dict[str, set[str]] = {}
         self._touched: dict[tuple[str, str], None] = {}  # changed workloads, yet to be sorted
+        self._gathering = Gathering(gather)
         self._plans: dict[PolicyKey, PolicyPlan] = {}
         self._started = False
         self._steps = 0
@@ -72,18 +76,21 @@ class Fleet:
             or register.agenda
             or register.changed
             or register.misjudged()
+            or self._gathering.due(now)
         ):
             return True
         wake = register.next_wake()
         return wake is not None and wake <= now
 
     def next_wake(self) -> float | None:
-        return self._register.next_wake()
+        wakes = (self._register.next_wake(), self._gathering.next_release)
+        return min((wake for wake in wakes if wake is not None), default=None)
 
     def step(self, now: float) -> set[PolicyKey]:
         """Does a little work. Returns the policies whose plan may have changed or is gone."""
         register = self._register
-        self._catch_up()
+        self._catch_up(now)
+        self._touched.update(dict.fromkeys(self._gathering.release(now)))
         self._sort_touched(_SORTED_IN_A_STEP)
         register.wake_by_time(now)
         self._steps += 1
@@ -115,6 +122,11 @@ class Fleet:
         key = self._held(namespace, group)
         entry = self._register.entry(key) if key else None
         return entry.plan if entry and not entry.plan.shadowed_by else None
+
+    def fresh_plan(self, namespace: str, group: str, now: float) -> GroupPlan | None:
+        """For a write to rest on: the latest plan may be a moment behind the snapshot."""
+        self._afresh(namespace, group, now)
+        return self.group_plan(namespace, group)
 
     def order(self, namespace: str, group: str, now: float) -> Order | None:
         """Plans the group afresh, and gives its next move if nothing holds that back."""
@@ -151,7 +163,7 @@ class Fleet:
         return Key(namespace, group, holder) if holder and valid else None
 
     def _afresh(self, namespace: str, group: str, now: float) -> Draft | None:
-        self._catch_up()
+        self._catch_up(now)
         key = self._held(namespace, group)
         if key is None:
             return None
@@ -175,7 +187,7 @@ class Fleet:
             return misjudged
         return register.agenda.pop(fair=not self._one_shot) if register.agenda else None
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, now: float) -> None:
         changes, register = self._changes, self._register
         if not changes:
             return
@@ -183,23 +195,44 @@ class Fleet:
             self._fresh.setdefault(namespace, set()).add(name)
         for namespace in sorted({namespace for namespace, _ in changes.policies}):
             self._unsorted[namespace] = dict.fromkeys(self._roster.workloads(namespace))
-        self._touched.update(dict.fromkeys(changes.workloads))
-        for namespace, workload in changes.readiness:
-            policies = self._selections.get((namespace, workload), Selection()).policies
-            entries = (register.entry(Key(namespace, workload, policy)) for policy in policies)
-            register.wake((entry.key for entry in entries if entry and entry.active), urgent=True)
         self._follow_moves()
         if changes.nodes:
             register.wake_all()
-        register.wake(changes.keys)
-        watching = filter(None, map(register.entry, changes.if_active))
-        register.wake(entry.key for entry in watching if entry.active)
-        onlookers = filter(None, map(register.entry, changes.onlookers))
-        register.wake(entry.key for entry in onlookers if entry.plan.blockers)
+        self._follow_workloads(now)
         for topic in changes.topics:
             register.wake(register.interests.in_topic(topic))
         register.wake_by_room()
         changes.clear()
+
+    def _follow_workloads(self, now: float) -> None:
+        """One that waits is woken whole when its time is up."""
+        changes, register = self._changes, self._register
+        waiting = {name for name in changes.workloads if self._may_wait(name, now)}
+        self._touched.update(dict.fromkeys(changes.workloads - waiting))
+        for name in changes.readiness:
+            active = [entry.key for entry in self._entries_of(name) if entry and entry.active]
+            if active and self._may_wait(name, now):
+                waiting.add(name)
+            else:
+                register.wake(active, urgent=True)
+        watching = filter(None, map(register.entry, changes.if_active))
+        onlookers = filter(None, map(register.entry, changes.onlookers))
+        concerned = (
+            *changes.keys,
+            *(entry.key for entry in watching if entry.active),
+            *(entry.key for entry in onlookers if entry.plan.blockers),
+        )
+        register.wake(key for key in concerned if (key.namespace, key.workload) not in waiting)
+
+    def _entries_of(self, name: Name) -> list[Entry | None]:
+        policies = self._selections.get(name, Selection()).policies
+        return [self._register.entry(Key(*name, policy)) for policy in policies]
+
+    def _may_wait(self, name: Name, now: float) -> bool:
+        """Only if nothing but a status is read from its present plans."""
+        entries = self._entries_of(name)
+        idle = entries and all(entry and entry.only_reports for entry in entries)
+        return bool(idle) and name not in self._changes.records and self._gathering.holds(name, now)
 
     def _sort_touched(self, most: int) -> None:
         for key in list(islice(self._touched, most)):

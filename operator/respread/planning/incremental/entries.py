@@ -38,6 +38,13 @@ class Entry(Struct, frozen=True, kw_only=True):
     layout_after: Mapping[str, int] | None = None  # under `colocate`
     appetite: Appetite = Appetite()
 
+    @property
+    def only_reports(self) -> bool:
+        """No action rests on it, and no sibling's plan."""
+        plan = self.plan
+        acts = plan.may_move or plan.in_flight or plan.placeholders or plan.bindings or plan.costs
+        return not (acts or plan.expired) and self.layout_after is None
+
 
 class Drafted(Struct, frozen=True):
     drafts: tuple[Draft, ...]  # the last one stands; an earlier one decided its rank

@@ -1,0 +1,72 @@
+"""Which changes of status become Events."""
+
+import asyncio
+
+import pytest
+
+from respread.control import announcer
+from respread.control.announcer import MAX_NEWS, Announcer
+from respread.control.status import status_of
+from respread.model.plan import GroupPlan
+from respread.model.reasons import Reason
+from respread.planning.summary import policy_plan
+from tests.planning.builders import NOW, hosts
+
+BALANCED, BUSY, FULL = Reason.WITHIN_MAX_SKEW, Reason.WORKLOAD_BUSY, Reason.NO_CAPACITY
+LATER, GONE, CLOSED = "later", "gone", "closed"
+
+
+def told(*story, groups=1):
+    """The Events' reasons, for groups that start out balanced."""
+    policy, events = hosts(1).policy(), []
+
+    def plan_with(reason, count):
+        each = (
+            GroupPlan(name=f"Deployment/w{n}", workloads=(), reason=reason, message="Why.")
+            for n in range(count)
+        )
+        return policy_plan(policy, tuple(each))
+
+    async def run():
+        teller = Announcer(events.append)
+        previous = status_of(plan_with(BALANCED, groups), None, NOW)
+        for step in (*story, LATER):
+            if step == LATER:
+                await asyncio.sleep(2 * announcer.LASTING)
+            elif step == CLOSED:
+                teller.close()
+            else:
+                plan = plan_with(step, 0 if step == GONE else groups)
+                status = status_of(plan, previous, NOW)
+                teller.announce(plan, previous, status)
+                previous = status
+
+    asyncio.run(run())
+    return [Reason(event.reason) for event in events]
+
+
+@pytest.fixture(autouse=True)
+def no_long_waits(monkeypatch):
+    monkeypatch.setattr(announcer, "LASTING", 0.001)
+
+
+@pytest.mark.parametrize(
+    ("story", "expected"),
+    [
+        ((FULL, FULL, BALANCED), [FULL, BALANCED]),
+        ((BUSY, Reason.STABILIZING, BALANCED), []),
+        ((BUSY, BUSY, LATER, BALANCED), [BUSY, BALANCED]),
+        ((BUSY, FULL), [FULL]),
+        ((FULL, BUSY, FULL), [FULL]),
+        ((FULL, BUSY, BALANCED), [FULL, BALANCED]),
+        ((BUSY, GONE), []),
+        ((BUSY, CLOSED), []),
+    ],
+)
+def test_a_fleeting_reason_is_told_only_if_it_lasts(story, expected):
+    assert told(*story) == expected
+
+
+@pytest.mark.parametrize("reason", [FULL, BUSY])
+def test_one_status_makes_a_bounded_number_of_events(reason):
+    assert told(reason, groups=MAX_NEWS + 5) == [reason] * MAX_NEWS
