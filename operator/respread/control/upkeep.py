@@ -177,8 +177,7 @@ class Upkeep:
         confirmation.pods(namespace, Selector.of(pod.labels))
         if not await confirmation.holds():
             raise ApiError(0, BEHIND)
-        context.fleet.order(namespace, group.name, time.time())  # plans the group afresh
-        fresh = context.fleet.group_plan(namespace, group.name)
+        fresh = context.fleet.fresh_plan(namespace, group.name, time.time())
         if not (fresh and fresh.may_bind and fresh.bindings[:1] == (binding,)):
             return
         if await pods.bind(context.api, pod, binding.node):
@@ -190,7 +189,9 @@ class Upkeep:
         context = self._context
         plans = [self._plan(namespace, name) for name in context.snapshot.policies.on(namespace)]
         groups = [group for plan in plans if plan for group in plan.groups if group.may_write]
-        wanted = {name: cost for group in groups for name, cost in group.costs.items()}
+        wanted: dict[str, int] = {}
+        for group in groups:
+            wanted |= self._costs_for(namespace, group)
         marked = [
             pod.name for pod in context.snapshot.pods.on(namespace).values() if pod.cost_marked
         ]
@@ -208,6 +209,14 @@ class Upkeep:
                 await pods.clear_cost(context.api, last := pod)
         if last:
             await self._changed(last)
+
+    def _costs_for(self, namespace: str, group: GroupPlan) -> Mapping[str, int]:
+        """A plan that saw only half of our last writes would number the other half anew."""
+        here = self._context.snapshot.pods.on(namespace)
+        if all(here[pod].deletion_cost == cost for pod, cost in group.costs.items() if pod in here):
+            return group.costs
+        fresh = self._context.fleet.fresh_plan(namespace, group.name, time.time())
+        return (fresh if fresh and fresh.may_write else group).costs
 
     def _belongs_to_a_move(self, pod: Pod) -> bool:
         moves = self._context.journal.moves_in(pod.namespace)
