@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import replay
-from benchmarks.cases import Outcome, is_beaten, is_right
+from benchmarks.cases import LAST_STAGE, Outcome, is_beaten, is_right
 from benchmarks.figures import Figure, Report, percentile
 from benchmarks.scenarios import ZONE_BACK
 
@@ -56,3 +56,6 @@ def test_fewer_moves_win_only_for_the_same_end():
     assert is_beaten(ours, ours._replace(moves=1, ends=("1/2/1",)))
     assert not is_beaten(ours, ours._replace(moves=1, ends=("3/1/0",)))
     assert not is_beaten(ours, ours)
+    ours = ours._replace(ends=("5/4/0", "3/3/3"))
+    peer = ours._replace(moves=0, ends=("3/3/0, 3 Pending", "3/3/3"))
+    assert (is_beaten(ours, peer), is_beaten(ours, peer, LAST_STAGE)) == (False, True)
