@@ -5,7 +5,7 @@ import socket
 
 from respread.control.inbox import Inbox
 from respread.control.picture import Picture
-from respread.kube import decode, watch
+from respread.kube import decode, transport, watch
 from respread.kube.api import Api
 from respread.kube.decode import KINDS, DecodeError
 from respread.model.policy import InvalidPolicy, Policy
@@ -79,9 +79,16 @@ def test_a_policy_that_breaks_the_decoder_holds_up_no_other(cluster, installed, 
 
 def test_the_kernel_probes_a_silent_connection(cluster, installed):
     async def story(picture, _):
-        async with picture.watches[0]._api.open("GET", "/api/v1/nodes?watch=true") as response:
+        nodes = next(each for each in picture.watches if each.kind == "Node")
+        query = {"watch": "true", "resourceVersion": nodes._version}
+        async with nodes._api.open("GET", "/api/v1/nodes", query=query) as response:
             used = response.connection.transport.get_extra_info("socket")
             assert used.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
             assert used.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) < watch.WATCH_SECONDS
 
     with_picture(cluster, story)
+
+
+def test_a_retired_pool_outlasts_the_longest_watch():
+    longest = watch.WATCH_SECONDS * (watch.LONGER + 1 / 3) + watch.STALL_MARGIN
+    assert longest < transport.DRAINING

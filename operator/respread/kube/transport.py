@@ -8,8 +8,8 @@ import aiohttp
 
 from respread.kube.official import RESTClientObject
 
-# For the requests of a retired pool to end. Its watches are made again at once.
-DRAINING = 60.0
+# Longer than any watch lasts: closing a pool would leave the reader waiting, with no error.
+DRAINING = 150.0
 # The kernel probes a silent connection, which finds a dead one and keeps a NAT's entry alive.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5}
 
