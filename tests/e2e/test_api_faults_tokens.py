@@ -40,7 +40,7 @@ def test_a_rotated_token_is_read_again(cluster, installed, start_operator, proxy
 
     hand_out(old := revocable_token(cluster, "old-token"))
     # Slower than a request for the Lease may be, as cloud plugins can be.
-    script = f"if [ -e {tmp_path}/slow ]; then sleep 3; fi; cat {answer_file}"
+    script = f"if [ -e {tmp_path}/slow ]; then sleep 3; fi; cat {answer_file} > /dev/stdout"
     plugin = version | {"command": "sh", "args": ["-c", script], "interactiveMode": "Never"}
     by_file = start("file", {"tokenFile": str(token_file)})
     by_plugin = start("plugin", {"exec": plugin})

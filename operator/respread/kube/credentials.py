@@ -3,7 +3,10 @@
 import asyncio
 import logging
 import os
+import threading
 import time
+from collections.abc import Coroutine
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -83,11 +86,29 @@ class Credentials:
             if in_cluster(self._kubeconfig):
                 config.load_incluster_config(configuration, try_refresh_token=False)
             else:
-                await _load_kubeconfig(source, self._context, configuration)
+                await _on_a_stock_loop(_load_kubeconfig(source, self._context, configuration))
         except Exception as error:  # the loader lets YAML, OS and type errors through as they are
             cause = " ".join(str(error).split())
             raise CredentialsError(f"cannot use {source}: {cause}") from error
         return configuration
+
+
+async def _on_a_stock_loop(work: Coroutine[Any, Any, None]) -> None:
+    """uvloop gives a plugin sockets for pipes, so a script could not open /dev/stderr."""
+    done: Future[None] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            asyncio.run(work)
+        except Exception as error:
+            done.set_exception(error)
+        else:
+            done.set_result(None)
+
+    # A daemon, so that a plugin that hangs cannot hold up the exit.
+    threading.Thread(target=run, daemon=True).start()
+    await asyncio.wrap_future(done)
 
 
 async def _load_kubeconfig(source: str, context: str | None, configuration: Any) -> None:
@@ -101,13 +122,11 @@ async def _load_kubeconfig(source: str, context: str | None, configuration: Any)
 
     config.kube_config.logger.addFilter(divert)
     try:
-        loader = await config.load_kube_config(source, context, configuration, persist_config=False)
+        await config.load_kube_config(source, context, configuration, persist_config=False)
     finally:
         config.kube_config.logger.removeFilter(divert)
     if errors:
-        # uvloop's errors do not name the program.
-        command = (loader._user.safe_get("exec") or {}).get("command", "")
-        raise CredentialsError(f"its credential plugin {command} failed: {errors[0]}")
+        raise CredentialsError(f"its credential plugin failed: {errors[0]}")
 
 
 def _exists(path: str) -> bool:
