@@ -4,7 +4,6 @@ One of three zones has just come back, so every group is at 15/15/0 and needs 10
 runs in a fresh process. Making the JSON is not timed.
 """
 
-import gc
 import importlib
 import os
 import subprocess
@@ -21,6 +20,7 @@ from benchmarks.estate import ZONES, Estate
 from benchmarks.figures import Figure, Report
 from benchmarks.lab import Lab, say
 from benchmarks.usage import peak_mib
+from respread.control.replica import calm_the_collector
 from respread.kube import decode
 from respread.model.settings import Settings
 from respread.model.snapshot import Item, Snapshot
@@ -93,7 +93,7 @@ def replay(estate: Estate) -> Replayed:
         for raw in batch:
             snapshot.put(_decoded(kind, raw))
         decoding += time.process_time() - began
-    gc.freeze()  # As the operator does at this point.
+    calm_the_collector()  # As the operator does at this point.
 
     now, began = time.time(), time.process_time()
     fleet = Fleet(snapshot, Settings())

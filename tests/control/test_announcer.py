@@ -13,12 +13,13 @@ from respread.planning.summary import policy_plan
 from tests.planning.builders import NOW, hosts
 
 BALANCED, BUSY, FULL = Reason.WITHIN_MAX_SKEW, Reason.WORKLOAD_BUSY, Reason.NO_CAPACITY
-LATER, GONE, CLOSED = "later", "gone", "closed"
+LATER, GONE, DELETED, CLOSED = "later", "group gone", "policy deleted", "closed"
 
 
 def told(*story, groups=1):
     """The Events' reasons, for groups that start out balanced."""
-    policy, events = hosts(1).policy(), []
+    cluster, events = hosts(1), []
+    policy = cluster.policy()
 
     def plan_with(reason, count):
         each = (
@@ -28,11 +29,13 @@ def told(*story, groups=1):
         return policy_plan(policy, tuple(each))
 
     async def run():
-        teller = Announcer(events.append)
+        teller = Announcer(cluster.snapshot, events.append)
         previous = status_of(plan_with(BALANCED, groups), None, NOW)
         for step in (*story, LATER):
             if step == LATER:
                 await asyncio.sleep(2 * announcer.LASTING)
+            elif step == DELETED:
+                cluster.remove(policy)
             elif step == CLOSED:
                 teller.close()
             else:
@@ -60,6 +63,7 @@ def no_long_waits(monkeypatch):
         ((FULL, BUSY, FULL), [FULL]),
         ((FULL, BUSY, BALANCED), [FULL, BALANCED]),
         ((BUSY, GONE), []),
+        ((BUSY, DELETED), []),
         ((BUSY, CLOSED), []),
     ],
 )

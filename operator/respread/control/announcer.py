@@ -7,6 +7,7 @@ from typing import NamedTuple
 from respread.control.context import Event
 from respread.model.plan import PolicyPlan
 from respread.model.reasons import Reason
+from respread.model.snapshot import Snapshot
 from respread.model.status import Status
 from respread.planning.summary import about
 
@@ -34,7 +35,8 @@ class _Held(NamedTuple):
 
 
 class Announcer:
-    def __init__(self, post: Callable[[Event], None]) -> None:
+    def __init__(self, snapshot: Snapshot, post: Callable[[Event], None]) -> None:
+        self._policies = snapshot.policies
         self._post = post
         self._held: dict[tuple[str, str], _Held] = {}  # by the policy's uid, and the group
 
@@ -69,7 +71,9 @@ class Announcer:
 
     def _release(self, key: tuple[str, str], event: Event) -> None:
         del self._held[key]
-        self._post(event)
+        policy = self._policies.find(event.namespace, event.policy)
+        if policy and policy.uid == event.uid:
+            self._post(event)
 
 
 def _event(plan: PolicyPlan, reason: Reason, message: str) -> Event:

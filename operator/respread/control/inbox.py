@@ -83,6 +83,9 @@ class Inbox:
         key, version = (metadata["namespace"], metadata["name"]), int(metadata["resourceVersion"])
         known = self._bodies.get(key)
         if known and known.version >= version and key not in self._lagging:
+            if known.version > version and key in self.writing:  # overwritten already, perhaps
+                self.touched.add(key)
+                self._picture.stir()
             return
         try:
             status = msgspec.convert(body.get("status"), Status | None)

@@ -30,8 +30,12 @@ log = structlog.get_logger()
 WIND_DOWN = 15.0  # of a pod's 30 s to terminate
 # While many workloads are changing, the changes to each within this time make one plan and status.
 GATHER = 1.0
-# New objects between collections. Few are in cycles, so the default of 700 only wastes CPU.
-GC_THRESHOLD = 5000
+
+
+def calm_the_collector() -> None:
+    """Once the snapshot is in. It has no cycles, and walking it would stall the webhook."""
+    gc.freeze()
+    gc.set_threshold(5000)  # Few new objects are in cycles either.
 
 
 @dataclass(frozen=True)
@@ -95,9 +99,7 @@ class Replica:
                 group.create_task(self.registrar.run())
             await self.picture.until(self._complete)
             log.info("in step with the cluster")
-            # The snapshot has no cycles, and walking it would stall the webhook.
-            gc.freeze()
-            gc.set_threshold(GC_THRESHOLD)
+            calm_the_collector()
             while True:
                 await self._lease.acquire(self._complete)
                 log.info("leading", identity=self.options.identity)

@@ -12,7 +12,7 @@ from respread.control.registrar import Registrar
 from respread.control.reporter import Reporter
 from respread.control.sweep import Sweep, marked
 from respread.control.upkeep import Upkeep, asks_for_upkeep, needs_upkeep
-from respread.control.workers import Tasks, Workers
+from respread.control.workers import Tasks, Workers, give_way
 from respread.model.objects import Pod, Workload
 from respread.model.plan import PolicyPlan
 from respread.model.records import Record
@@ -22,8 +22,6 @@ from respread.model.snapshot import Change
 STATUS_REST = 0.25
 # While nothing moves, changes within this time are planned together, which costs less CPU.
 PLANNING_REST = 0.2
-# An admission request needs about this many turns of the event loop.
-TURNS_BETWEEN_SLICES = 5
 PLANNING_SLICE = 0.002
 
 
@@ -39,7 +37,7 @@ class Term:
         self._upkeep = Upkeep(context, placeholder_image, self._starter.store.ask)
         self._sweeping = Workers("remove a mark", self._sweep.examine, tasks)
         self._tending = Workers("tend a namespace", self._tend, tasks, rest=0.05)
-        self._announcer = Announcer(context.post)
+        self._announcer = Announcer(context.snapshot, context.post)
         self._reporting = Workers(
             "write a status",
             Reporter(context, inbox, self._announcer).report,
@@ -97,9 +95,7 @@ class Term:
             busy = self._plan_a_slice()
             self._starter.dispatch()
             if busy:
-                # So that the webhook and the Lease never wait for more than a group or two.
-                for _ in range(TURNS_BETWEEN_SLICES):
-                    await asyncio.sleep(0)
+                await give_way()
                 rested = False
             elif not (rested or self.in_flight):
                 await asyncio.sleep(PLANNING_REST)

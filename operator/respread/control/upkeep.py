@@ -11,6 +11,7 @@ from respread.control.confirm import Confirmation
 from respread.control.context import Context, Event
 from respread.control.journal import GroupKey
 from respread.control.moves.undo import LOWEST_COST
+from respread.control.workers import give_way
 from respread.kube import placeholders, pods
 from respread.kube.api import ApiError
 from respread.model import marks
@@ -191,7 +192,7 @@ class Upkeep:
         groups = [group for plan in plans if plan for group in plan.groups if group.may_write]
         wanted: dict[str, int] = {}
         for group in groups:
-            wanted |= self._costs_for(namespace, group)
+            wanted |= await self._costs_for(namespace, group)
         marked = [
             pod.name for pod in context.snapshot.pods.on(namespace).values() if pod.cost_marked
         ]
@@ -210,11 +211,12 @@ class Upkeep:
         if last:
             await self._changed(last)
 
-    def _costs_for(self, namespace: str, group: GroupPlan) -> Mapping[str, int]:
+    async def _costs_for(self, namespace: str, group: GroupPlan) -> Mapping[str, int]:
         """A plan that saw only half of our last writes would number the other half anew."""
         here = self._context.snapshot.pods.on(namespace)
         if all(here[pod].deletion_cost == cost for pod, cost in group.costs.items() if pod in here):
             return group.costs
+        await give_way()
         fresh = self._context.fleet.fresh_plan(namespace, group.name, time.time())
         return (fresh if fresh and fresh.may_write else group).costs
 

@@ -12,6 +12,15 @@ log = structlog.get_logger()
 
 K = TypeVar("K", bound=Hashable)
 
+# An admission request needs about this many turns of the event loop.
+_TURNS = 5
+
+
+async def give_way() -> None:
+    """Between plans, so that the webhook and the Lease never wait for more than a group or two."""
+    for _ in range(_TURNS):
+        await asyncio.sleep(0)
+
 
 class Tasks:
     """Tasks that end together."""

@@ -40,9 +40,9 @@ class Entry(Struct, frozen=True, kw_only=True):
 
     @property
     def only_reports(self) -> bool:
-        """No action rests on it, and no sibling's plan."""
+        """No action rests on it, and no other group's plan."""
         plan = self.plan
-        acts = plan.may_move or plan.in_flight or plan.placeholders or plan.bindings or plan.costs
+        acts = plan.moves or plan.in_flight or plan.placeholders or plan.bindings or plan.costs
         return not (acts or plan.expired) and self.layout_after is None
 
 
