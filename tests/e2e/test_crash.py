@@ -13,6 +13,7 @@ from tests.e2e.kit.tripwire import Tripwire
 # More than any move makes. Each test checks that its last workload was not cut short.
 WRITES = 12
 ENDED = ["WithinMaxSkew", "BackingOff"]
+KINDS = [(deployment, "Surge"), (deployment, "Evict"), (stateful_set, "Evict")]
 
 
 class Trial:
@@ -21,7 +22,8 @@ class Trial:
     def __init__(self, cluster, build, strategy, steering, **options):
         self.cluster = cluster.within(cluster.add_namespace())
         self.dip = 0 if strategy == "Surge" else 1
-        self.cluster.place(build("web", 2, soft=ZONE, affinity=PREFERS_A), {"a1": 2})
+        lean = {"hard": ZONE} if steering == "None" else {"soft": ZONE, "affinity": PREFERS_A}
+        self.cluster.place(build("web", 2, **lean), {"a1": 2})
         self.cluster.apply(budget(max_unavailable=self.dip))
         self.originals = names(self.cluster.pods())
         self.seen = self.cluster.record()
@@ -63,13 +65,12 @@ def cut_side_by_side(cluster, operator, trials):
     operator.start()
 
 
-@pytest.mark.parametrize(
-    ("build", "strategy"), [(deployment, "Surge"), (deployment, "Evict"), (stateful_set, "Evict")]
-)
-def test_a_nominated_move(cluster, start_operator, build, strategy):
+@pytest.mark.parametrize("steering", ["Nominate", "None"])
+@pytest.mark.parametrize(("build", "strategy"), KINDS)
+def test_a_nominated_or_unsteered_move(cluster, start_operator, build, strategy, steering):
     operator = start_operator("--max-in-flight", str(WRITES))
     cluster.add_zones("ab")
-    trials = [Trial(cluster, build, strategy, "Nominate") for _ in range(WRITES - 2)]
+    trials = [Trial(cluster, build, strategy, steering) for _ in range(WRITES - 2)]
     cut_side_by_side(cluster, operator, trials)
     for trial in trials:
         trial.assert_balanced()
@@ -90,14 +91,14 @@ def test_a_surge_that_is_being_undone(cluster, start_operator):
     cluster.wait_no_leftovers()
 
 
-@pytest.mark.parametrize("strategy", ["Surge", "Evict"])
-def test_a_cordoned_move(cluster, start_operator, strategy):
+@pytest.mark.parametrize(("build", "strategy"), KINDS)
+def test_a_cordoned_move(cluster, start_operator, build, strategy):
     """Only one of these may run at a time, so each gets a kill of its own."""
     operator = start_operator(full=True, webhook=False)
     cluster.add_zones("ab")
     tripwire = Tripwire(cluster)
     for writes in itertools.count(1):
-        trial = Trial(cluster, deployment, strategy, "Cordon")
+        trial = Trial(cluster, build, strategy, "Cordon")
         trial.start(tripwire, writes)
         if not trial.wait_cut_or_ended(tripwire):
             break

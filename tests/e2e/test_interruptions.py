@@ -110,6 +110,37 @@ def test_a_lost_target_node(cluster, operator, loss):
     assert seen.dip == 0
 
 
+def mid_eviction(cluster):
+    """The old pod is gone, and its replacement on b1 is not Ready yet."""
+    cluster.add_zones("ab")
+    cluster.place(deployment(replicas=4, soft=ZONE), {"a1": 4})
+    cluster.hold_readiness()
+    cluster.apply(policy(rebalance={"strategy": "Evict"}))
+    wait_steps(cluster, "Warming")
+
+
+def test_a_rollout_after_an_eviction(cluster, operator):
+    mid_eviction(cluster)
+    cluster.patch("deployments", "web", NEW_VERSION)
+    wait_for(lambda: cluster.events("MoveAbandoned"), "the move's end")
+    cluster.release_readiness()
+    cluster.wait_available()
+    settle(cluster, [2, 2])
+
+
+def test_a_workload_deleted_after_an_eviction(cluster, operator):
+    mid_eviction(cluster)
+    cluster.delete("deployments", "web")
+    settle(cluster, [0, 0], reason="NoPods")
+
+
+def test_a_target_node_lost_after_an_eviction(cluster, operator):
+    mid_eviction(cluster)
+    cluster.nodes.set_ready("b1", ready=False)
+    settle(cluster, {"a": 3, "b": 1}, reason="DomainUnavailable")
+    assert len(evictions(operator)) == 1
+
+
 def test_a_drain_takes_the_released_pod(cluster, operator):
     mid_surge(cluster, maxPerHour=1)
     # With no --force, a drain refuses a pod that has no controller.

@@ -78,3 +78,15 @@ def test_a_custom_owner_that_scales_ends_the_move(cluster, operator):
     cluster.scale("web", 3, "ReplicaSet")
     (ended,) = wait_for(lambda: cluster.events("MoveAbandoned"), "the move's end")
     assert "scaled" in ended["message"]
+
+
+def test_an_argo_rollouts_pod_is_never_surged(cluster, operator):
+    rollout = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "name": "web", "uid": "1"}
+    metadata = {"name": "web-h1", "ownerReferences": [rollout | {"controller": True}]}
+    hashed = deployment(affinity=PREFERS_A, labels={"rollouts-pod-template-hash": "h1"})
+    cluster.add_zones("ab")
+    cluster.place(hashed | {"kind": "ReplicaSet", "metadata": metadata}, {"a1": 2})
+    cluster.apply(policy(rebalance={"allow": ["CustomOwners"]}))
+    settle(cluster, [1, 1])
+    assert steering_of_moves(operator) == ["Evict, steering Nominate"]
+    assert [group["name"] for group in cluster.status()["groups"]] == ["Rollout/web"]

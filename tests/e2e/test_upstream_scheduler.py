@@ -94,6 +94,25 @@ def test_a_node_that_repels_makes_a_domain_unless_taints_are_honoured(cluster, h
     assert_a1(cluster, view, web("honouring", nodeTaintsPolicy="Honor"), takes=True)
 
 
+def test_a_node_without_one_hard_key_makes_no_domain_under_another(cluster):
+    cluster.add_node("a1", "a")
+    run(cluster, pinned("first", "a1", labels=WEB))
+    let_the_scheduler_see_the_nodes(cluster)  # Its marker is an empty host with no zone.
+    view, spread = view_of(cluster), {"labelSelector": {"matchLabels": WEB}}
+    assert_a1(cluster, view, pod("by-host", hard=HOST, spread=spread, labels=WEB), takes=False)
+    assert_a1(cluster, view, pod("both", hard=[ZONE, HOST], spread=spread, labels=WEB), takes=True)
+
+
+def test_a_pod_that_its_own_selector_misses_adds_nothing_to_the_skew(cluster):
+    cluster.add_node("a1", "a")
+    cluster.add_node("b1", "b", pods=0)
+    run(cluster, pinned("first", "a1", labels=WEB))
+    let_the_scheduler_see_the_nodes(cluster)
+    view = view_of(cluster)
+    assert_a1(cluster, view, web("counted"), takes=False)
+    assert_a1(cluster, view, web("uncounted", {"app": "other"}), takes=True)
+
+
 def test_a_zone_is_forgotten_with_its_last_node(cluster):
     cluster.add_node("a1", "a")
     cluster.add_node("b1", "b", pods=0)
@@ -150,14 +169,17 @@ def assert_requests(cluster, resource, amount, **options):
     assert dict(KINDS["Pod"].convert(bound).item.shape.requests)[resource] == amount
 
 
-def test_an_init_container_adds_to_the_sidecars_before_it_only(cluster):
+@pytest.mark.parametrize(("own", "total"), [("400m", 1100), ("900m", 1200)])
+def test_a_pod_asks_for_the_larger_of_its_start_and_its_run(cluster, own, total):
+    """An init container adds to the sidecars before it, and the containers to them all."""
+
     def init(name, cpu, **more):
         return {"name": name, "image": "app:1", "resources": {"requests": {"cpu": cpu}}, **more}
 
     sidecar = {"restartPolicy": "Always"}
     order = [init("early", "100m", **sidecar), init("setup", "1"), init("late", "200m", **sidecar)]
     assert_requests(
-        cluster, "cpu", 1100, requests={"cpu": "400m"}, pod_spec={"initContainers": order}
+        cluster, "cpu", total, requests={"cpu": own}, pod_spec={"initContainers": order}
     )
 
 
@@ -170,3 +192,9 @@ def test_a_pod_level_request_replaces_the_containers(cluster, resource):
     # An earlier API server drops the field.
     mebibytes = 8 if minor_version(cluster) >= 34 else 2
     assert_requests(cluster, resource, mebibytes * 2**20, container=asking(2), pod_spec=asking(8))
+
+
+def test_a_pod_level_request_for_cpu_does_so_too(cluster):
+    whole = {"resources": {"requests": {"cpu": "1"}}}
+    total = 1000 if minor_version(cluster) >= 34 else 250
+    assert_requests(cluster, "cpu", total, requests={"cpu": "250m"}, pod_spec=whole)

@@ -51,6 +51,14 @@ def test_pods_saved_without_their_owners_are_still_planned():
     assert (plan.name, len(plan.moves), plan.may_move) == ("Deployment/web", 2, True)
 
 
+def test_saved_pods_of_an_argo_rollout_are_not_taken_for_a_deployments():
+    cluster = hosts(4, 0)
+    cluster.remove(cluster.workload(), cluster.workload("web-h1", "ReplicaSet"))
+    cluster.changing_pods(labels={"app": "web", "rollouts-pod-template-hash": "h1"})
+    plan = plan_for(cluster)
+    assert (plan.name, plan.reason) == ("Rollout/web", Reason.PODS_PROTECTED)
+
+
 def test_a_replica_set_with_no_parent_is_its_own_workload():
     assert names(hosts(2, 0, kind="ReplicaSet")) == ["ReplicaSet/web"]
 

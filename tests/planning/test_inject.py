@@ -37,6 +37,12 @@ def test_a_new_pod_gets_the_constraints_per_revision_and_honouring_taints():
     assert injected(cluster) == [expected | {"whenUnsatisfiable": "ScheduleAnyway"}]
 
 
+def test_an_argo_rollouts_revisions_are_told_apart_by_their_own_hash():
+    labels = {"app": "web", "rollouts-pod-template-hash": "h1"}
+    (constraint,) = injected(zones(1, 1).changing_policy(prevent=HARD), labels=labels)
+    assert constraint["matchLabelKeys"] == ["rollouts-pod-template-hash"]
+
+
 def test_nothing_is_injected_unless_an_enforcing_policy_asks():
     assert injected(zones(1)) == []
     assert injected(zones(1).changing_policy(prevent=HARD, mode="Observe")) == []

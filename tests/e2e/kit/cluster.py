@@ -4,6 +4,8 @@ import itertools
 from collections import Counter
 from contextlib import ExitStack
 
+from respread.control.moves.undo import LOWEST_COST
+from respread.model.marks import DELETION_COST
 from respread.sandbox import placing
 from respread.sandbox.audit import SYSTEM_NAMESPACE
 from respread.sandbox.autoscaler import Autoscaler
@@ -189,6 +191,8 @@ class Cluster:
                 ("annotation", "respread.io/deletion-cost", metadata.get("annotations", {})),
             ]
             where = f"pod {metadata['namespace']}/{metadata['name']}"
+            if metadata.get("annotations", {}).get(DELETION_COST) == str(LOWEST_COST):
+                found.append(f"{where}: the deletion cost of an undo")
             found += [f"{where}: {kind} {mark}" for kind, mark, held in marks if mark in held]
         for each in self.api.list("nodes"):
             if any(taint["key"] == OUR_TAINT for taint in each["spec"].get("taints", [])):
