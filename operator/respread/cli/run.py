@@ -101,7 +101,11 @@ def flag(name: str, help: str, **options: Any) -> Callable[[F], F]:
     type=Duration(),
     default="2m",
 )
-@flag("--paused", "Measure and report, but change no pod and no node.", is_flag=True)
+@flag(
+    "--paused",
+    "Measure and report; end the moves in flight, and change nothing else.",
+    is_flag=True,
+)
 @flag("--allow-cordon", "Let policies steer by tainting nodes for a moment.", is_flag=True)
 @flag("--allow-binding", "Let policies bind Pending pods.", is_flag=True)
 @flag("--placeholder-image", "The image of placeholder pods.", metavar="IMAGE", default=PAUSE_IMAGE)
