@@ -30,6 +30,7 @@ REPLICAS = 30
 MOVES = 10  # For each group.
 
 _PLANNED_AGAIN = 50
+_RUNS = 3
 
 
 class Replayed(msgspec.Struct):
@@ -56,14 +57,19 @@ def run(lab: Lab) -> Report:
     lab.close()
     size = lab.scaled(5000)
     say("replay")
-    full, tenth = in_a_fresh_process(size), in_a_fresh_process(size // 10)
+    # A machine's speed drifts, so the sizes take turns, and the median of each counts.
+    runs = [(in_a_fresh_process(size), in_a_fresh_process(size // 10)) for _ in range(_RUNS)]
+    full, tenth = (
+        sorted(each, key=lambda run: run.seconds)[_RUNS // 2] for each in zip(*runs, strict=True)
+    )
     moves = sum(full.moves.values())
     wrong = (moves, full.balanced_after) != (MOVES * size, size)
     flaw = f"{moves:,} moves balance {full.balanced_after:,} groups" if wrong else ""
     again = [1000 * seconds for seconds in full.again]
     figures = [
         Figure(f"First full plan, of {moves:,} moves: CPU", full.seconds, "s", limit=30, flaw=flaw),
-        Figure("Of that, decoding and indexing", full.decode_seconds, "s"),
+        Figure(f"The same, slowest of {_RUNS}", max(run.seconds for run, _ in runs), "s"),
+        Figure("Of the median, decoding and indexing", full.decode_seconds, "s"),
         Figure("Longest step of planning", 1000 * full.longest_step, "ms"),
         Figure("Peak memory", full.peak_mib, "MiB", limit=400),
         Figure(f"One group again, median of {len(again)}", median(again), "ms"),

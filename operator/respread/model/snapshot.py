@@ -39,6 +39,7 @@ T = TypeVar("T")
 K = TypeVar("K")
 
 _NOTHING: Mapping[Any, Any] = {}
+_FLAT = (Node, Volume, Namespace)
 
 
 class Change(NamedTuple):
@@ -120,7 +121,9 @@ class Snapshot:
     def current(self, item: Item) -> Item | None:
         """What is held under the item's name."""
         found: Item | None
-        if isinstance(item, Node | Volume | Namespace):
+        if type(item) is Pod:  # by far the most
+            found = self.pods.get(item.namespace, _NOTHING).get(item.name)
+        elif isinstance(item, _FLAT):
             found = self._flat(item).get(item.name)
         else:
             found = self._shelves(item).find(item.namespace, _name(item))
@@ -159,7 +162,10 @@ class Snapshot:
         return shelves
 
     def _store(self, like: Item, old: Any, new: Any) -> None:
-        if isinstance(like, Node | Volume | Namespace):
+        if type(like) is Pod:
+            self._store_pod(like, old, new)
+            return
+        if isinstance(like, _FLAT):
             if new is None:
                 del self._flat(like)[like.name]
             else:
@@ -167,15 +173,18 @@ class Snapshot:
             self.node_version += isinstance(like, Node)
             return
         self._shelves(like).set(like.namespace, _name(like), new)
-        recount = not (isinstance(old, Pod) and new and _COUNTED(old) == _COUNTED(new))
-        for item, sign in ((old, -1), (new, 1)):
-            if isinstance(item, Pod) and not item.finished:
-                self._index_pod(item, sign)
+        for item, entry in ((old, None), (new, new)):
+            if isinstance(item, Workload) and item.owner:
+                self.children.set((item.namespace, str(item.owner)), _name(item), entry)
+
+    def _store_pod(self, like: Pod, old: Pod | None, new: Pod | None) -> None:
+        self.pods.set(like.namespace, like.name, new)
+        recount = old is None or new is None or _COUNTED(old) != _COUNTED(new)
+        for pod, sign in ((old, -1), (new, 1)):
+            if pod is not None and not pod.finished:
+                self._index_pod(pod, sign)
                 if recount:
-                    self._count_pod(item, sign)
-            elif isinstance(item, Workload) and item.owner:
-                parent = (item.namespace, str(item.owner))
-                self.children.set(parent, _name(item), item if sign > 0 else None)
+                    self._count_pod(pod, sign)
 
     def _index_pod(self, pod: Pod, sign: int) -> None:
         entry = pod if sign > 0 else None
@@ -201,7 +210,6 @@ class Snapshot:
 
 _COUNTED = attrgetter("finished", "owner", "labels", "node", "held_requests", "shape")
 _SHELVES: dict[type, str] = {
-    Pod: "pods",
     Workload: "workloads",
     Budget: "budgets",
     Service: "services",
@@ -222,7 +230,8 @@ def _name(item: Item) -> str:
 def _tally(
     totals: dict[K, dict[str, int]], key: K, amounts: Iterable[tuple[str, int]], sign: int
 ) -> None:
-    row = totals.setdefault(key, {})
+    if (row := totals.get(key)) is None:
+        row = totals[key] = {}
     for name, amount in amounts:
         if total := row.get(name, 0) + sign * amount:
             row[name] = total

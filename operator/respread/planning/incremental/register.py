@@ -46,6 +46,7 @@ class Register:
         self.full = settings.max_in_flight < 1
         self.cordoning = False
         self._entries: dict[PolicyKey, dict[str, Entry]] = {}  # by each of the group's workloads
+        self._last_rank = Rank(Tier.IN_FLIGHT, "", "", "")  # that any plan has had
         self._wakes: list[tuple[float, Key]] = []
 
     def entry(self, key: Key) -> Entry | None:
@@ -115,6 +116,9 @@ class Register:
 
     def wake_by_room(self) -> None:
         shifts, nodes = self.shifts, self._snapshot.nodes
+        # As in a first sweep, where each promise is made after all the plans that there are.
+        if shifts.since is not None and shifts.since >= self._last_rank:
+            shifts.freed.clear()
         if not shifts:
             return
         gauge = Gauge(self._snapshot, self.drafter.topology, self.drafter.promises)
@@ -216,6 +220,8 @@ class Register:
         self.promise(rank, ())
 
     def _replace(self, key: Key, new: Entry | None) -> None:
+        if new:
+            self._last_rank = max(self._last_rank, new.rank)
         policy = (key.namespace, key.policy)
         held = self._entries.setdefault(policy, {})
         workloads = new.workloads if new else (key.workload,)

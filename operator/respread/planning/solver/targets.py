@@ -165,12 +165,12 @@ class Targets:
         first, last = terrain.ready_between[cell]
         for tier in terrain.tiers(cell, self._pod.shape.preferred_nodes):
             cut = bisect_left(tier, start, key=lambda node: terrain.position[node.name])
-            turned = tier[cut:] + tier[:cut]
+            turned = range(cut - len(tier), cut)  # Most scans end early, so nothing is copied.
             if first <= ready_by < last:
-                yield from (node for node in turned if node.ready_since <= ready_by)
-                yield from (node for node in turned if node.ready_since > ready_by)
+                yield from (tier[at] for at in turned if tier[at].ready_since <= ready_by)
+                yield from (tier[at] for at in turned if tier[at].ready_since > ready_by)
             else:
-                yield from turned
+                yield from (tier[at] for at in turned)
 
     def _admits(self, node: Node) -> bool:
         waived = self._board.waived
