@@ -78,6 +78,9 @@ class Inbox:
     def status(self, key: Key) -> Status | None:
         return self._bodies[key].status if key in self._bodies else None
 
+    def version(self, key: Key) -> int | None:
+        return self._bodies[key].version if key in self._bodies else None
+
     def receive(self, body: Json) -> None:
         metadata = body["metadata"]
         key, version = (metadata["namespace"], metadata["name"]), int(metadata["resourceVersion"])

@@ -9,6 +9,7 @@ import kopf
 import structlog
 
 from respread.control.replica import Replica
+from respread.handlers.echoes import without_echoes
 from respread.handlers.poster import Poster
 from respread.handlers.webhook_server import WebhookServer
 from respread.model import marks
@@ -69,7 +70,8 @@ def registry_for(replica: Replica, poster: Poster) -> kopf.OperatorRegistry:
     async def login(**_: Any) -> kopf.AiohttpSession:
         await asyncio.sleep(next(pauses))
         # Sharing our transport gives kopf fresh tokens, and puts its writes behind the fence.
-        return kopf.AiohttpSession(server=replica.api.server, aiohttp_session=replica.api.session())
+        session = replica.api.session(without_echoes(replica.inbox))
+        return kopf.AiohttpSession(server=replica.api.server, aiohttp_session=session)
 
     @kopf.on.event(marks.GROUP, marks.VERSION, marks.PLURAL, registry=registry)
     async def policy_changed(event: kopf.RawEvent, **_: Any) -> None:

@@ -109,9 +109,9 @@ class Api:
             await api._transport.close()
             await credentials.close()
 
-    def session(self) -> aiohttp.ClientSession:
+    def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         """A new session with the same credentials and the same fence."""
-        return self._transport.session()
+        return self._transport.session(*middlewares)
 
     async def _sign(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType

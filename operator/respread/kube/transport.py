@@ -23,9 +23,10 @@ class Transport(RESTClientObject):  # type: ignore[misc]
         self._presented = configuration
         self._retired: dict[aiohttp.ClientSession, asyncio.Task[None]] = {}
 
-    def session(self) -> aiohttp.ClientSession:
-        session: aiohttp.ClientSession = self._create_pool_manager()
-        return session
+    def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+        options = self.configuration.client_session_kwargs
+        options = options | {"middlewares": (*middlewares, *options["middlewares"])}
+        return aiohttp.ClientSession(connector=self._create_connector(), **options)
 
     def pool(self) -> aiohttp.ClientSession:
         """The session that the next request will use."""

@@ -1,0 +1,45 @@
+"""Our own status writes are kept from kopf. Nobody else's are."""
+
+import asyncio
+
+import msgspec
+
+from respread.control.inbox import Inbox, policy_path
+from respread.control.picture import Picture
+from respread.handlers.echoes import without_echoes
+from respread.kube.api import Api
+from respread.model import marks
+from respread.sandbox.audit import SYSTEM_NAMESPACE
+from tests.e2e.kit import deployment, policy, wait_for
+
+
+def test_only_a_change_that_is_known_already_is_dropped(cluster, installed):
+    since = cluster.apply(policy())["metadata"]["resourceVersion"]
+    kubeconfig = cluster.sandbox.kubeconfig_for(SYSTEM_NAMESPACE, "respread", None)
+    path = policy_path((cluster.namespace, "web"))
+
+    async def run():
+        async with Api.connect(str(kubeconfig), None, "echoes") as api:
+            inbox = Inbox(api, Picture(api))
+            inbox.receive(await api.patch(f"{path}/status", {"status": {"skew": 1}}))
+            await api.patch(f"{path}/status", {"status": {"skew": 2}})
+            cluster.delete("spreadpolicies", "web")
+            url = f"{api.server}/apis/{marks.API_VERSION}/{marks.PLURAL}"
+            query = {"watch": "true", "resourceVersion": since, "timeoutSeconds": "1"}
+            async with api.session(without_echoes(inbox)) as session:
+                response = await session.get(url, params=query)
+                return b"".join([part async for part in response.content.iter_chunked(100)])
+
+    events = map(msgspec.json.decode, asyncio.run(run()).splitlines())
+    seen = [(event["type"], event["object"]["status"]["skew"]) for event in events]
+    assert seen == [("MODIFIED", 2), ("DELETED", 2)]
+
+
+def test_a_status_that_another_overwrites_is_put_right(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.place(deployment(), {"a1": 1, "b1": 1})
+    cluster.apply(policy())
+    cluster.wait_reason("web", "WithinMaxSkew")
+    wrong = {"status": {"skew": 99}}
+    cluster.api.patch("spreadpolicies", "web", wrong, cluster.namespace, subresource="status")
+    wait_for(lambda: cluster.status()["skew"] == 0, "the true skew", describe=cluster.status)
