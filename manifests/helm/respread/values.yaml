@@ -43,7 +43,7 @@ monitoring:
 resources:
   requests:
     cpu: 100m
-    memory: 192Mi
+    memory: 128Mi
   limits:
     memory: 512Mi
 priorityClassName: ""
