@@ -1,12 +1,16 @@
 """Our own status writes are kept from kopf. Nobody else's are."""
 
 import asyncio
+from types import SimpleNamespace
 
+import kopf
 import msgspec
 
 from respread.control.inbox import Inbox, policy_path
 from respread.control.picture import Picture
 from respread.handlers.echoes import without_echoes
+from respread.handlers.poster import Poster
+from respread.handlers.registry import registry_for, settings_for
 from respread.kube.api import Api
 from respread.model import marks
 from respread.sandbox.audit import SYSTEM_NAMESPACE
@@ -33,6 +37,42 @@ def test_only_a_change_that_is_known_already_is_dropped(cluster, installed):
     events = map(msgspec.json.decode, asyncio.run(run()).splitlines())
     seen = [(event["type"], event["object"]["status"]["skew"]) for event in events]
     assert seen == [("MODIFIED", 2), ("DELETED", 2)]
+
+
+def test_kopf_reads_its_watch_through_the_filter(cluster, installed):
+    """The filter leans on how kopf reads a response, which a release of kopf may change."""
+    cluster.apply(policy())
+    kubeconfig = cluster.sandbox.kubeconfig_for(SYSTEM_NAMESPACE, "respread", None)
+
+    def write(skew):  # It blocks the loop, so the answer always comes before the echo.
+        change = {"status": {"skew": skew}}
+        return cluster.api.patch(
+            "spreadpolicies", "web", change, cluster.namespace, subresource="status"
+        )
+
+    async def first_change_heard():
+        async with Api.connect(str(kubeconfig), None, "echoes") as api, asyncio.timeout(60):
+            inbox, options = Inbox(api, Picture(api)), SimpleNamespace(identity="echoes")
+            replica = SimpleNamespace(api=api, inbox=inbox, options=options, registrar=None)
+            registry, heard = registry_for(replica, Poster()), asyncio.Queue()
+
+            @kopf.on.event(marks.GROUP, marks.VERSION, marks.PLURAL, registry=registry)
+            async def listen(status, **_):
+                heard.put_nowait(status.get("skew"))
+
+            settings = settings_for(replica, None)
+            tasks = await kopf.spawn_tasks(registry=registry, settings=settings, clusterwide=True)
+            try:
+                assert await heard.get() is None  # the list
+                inbox.receive(write(1))
+                write(2)
+                return await heard.get()
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+
+    assert asyncio.run(first_change_heard()) == 2
 
 
 def test_a_status_that_another_overwrites_is_put_right(cluster, operator):
