@@ -122,7 +122,7 @@ class Snapshot:
         """What is held under the item's name."""
         found: Item | None
         if type(item) is Pod:  # by far the most
-            found = self.pods.get(item.namespace, _NOTHING).get(item.name)
+            found = self.pods.find(item.namespace, item.name)
         elif isinstance(item, _FLAT):
             found = self._flat(item).get(item.name)
         else:
