@@ -10,12 +10,10 @@ import contextlib
 import pytest
 
 from respread.control.replica import Options, Replica
-from respread.kube.api import Api
 from respread.model import marks
 from respread.model.objects import Pod
 from respread.model.records import Record
 from respread.model.settings import Settings
-from respread.sandbox.install import SERVICE_ACCOUNT
 from tests.e2e.kit import ZONE, deployment, policy, wait_for
 from tests.e2e.kit.upkeep import costs
 
@@ -24,14 +22,13 @@ BLINK = 0.5
 
 def run_with_a_blink(cluster, at, until):
     """Drops a watch once, on the first change for which `at` holds."""
-    kubeconfig = cluster.sandbox.kubeconfig_for(marks.SYSTEM_NAMESPACE, SERVICE_ACCOUNT, None)
     settings = Settings(webhook=False, min_node_age=0)
     unused = ("127.0.0.1", 0)
     options = Options(settings, marks.SYSTEM_NAMESPACE, "blinking", unused, unused, None, "pause")
     blinks = []
 
     async def operate():
-        async with Api.connect(str(kubeconfig), None, options.identity) as api:
+        async with cluster.as_operator(options.identity) as api:
             replica = Replica(api, options)
             watch = replica.picture.watches[0]
 

@@ -6,17 +6,14 @@ import socket
 from respread.control.inbox import Inbox
 from respread.control.picture import Picture
 from respread.kube import decode, transport, watch
-from respread.kube.api import Api
 from respread.kube.decode import KINDS, DecodeError
 from respread.model.policy import InvalidPolicy, Policy
-from respread.sandbox.audit import SYSTEM_NAMESPACE
 from tests.e2e.kit import policy
 
 
 def with_picture(cluster, story, server=None):
     async def run():
-        kubeconfig = cluster.sandbox.kubeconfig_for(SYSTEM_NAMESPACE, "respread", server)
-        async with Api.connect(str(kubeconfig), None, "picture") as api, asyncio.timeout(30):
+        async with cluster.as_operator("picture", server) as api, asyncio.timeout(30):
             picture = Picture(api)
             inbox = Inbox(api, picture)
             tasks = [asyncio.create_task(each.run()) for each in (picture, inbox)]

@@ -11,19 +11,16 @@ from respread.control.picture import Picture
 from respread.handlers.echoes import without_echoes
 from respread.handlers.poster import Poster
 from respread.handlers.registry import registry_for, settings_for
-from respread.kube.api import Api
 from respread.model import marks
-from respread.sandbox.audit import SYSTEM_NAMESPACE
 from tests.e2e.kit import deployment, policy, wait_for
 
 
 def test_only_a_change_that_is_known_already_is_dropped(cluster, installed):
     since = cluster.apply(policy())["metadata"]["resourceVersion"]
-    kubeconfig = cluster.sandbox.kubeconfig_for(SYSTEM_NAMESPACE, "respread", None)
     path = policy_path((cluster.namespace, "web"))
 
     async def run():
-        async with Api.connect(str(kubeconfig), None, "echoes") as api:
+        async with cluster.as_operator("echoes") as api:
             inbox = Inbox(api, Picture(api))
             inbox.receive(await api.patch(f"{path}/status", {"status": {"skew": 1}}))
             await api.patch(f"{path}/status", {"status": {"skew": 2}})
@@ -42,7 +39,6 @@ def test_only_a_change_that_is_known_already_is_dropped(cluster, installed):
 def test_kopf_reads_its_watch_through_the_filter(cluster, installed):
     """The filter leans on how kopf reads a response, which a release of kopf may change."""
     cluster.apply(policy())
-    kubeconfig = cluster.sandbox.kubeconfig_for(SYSTEM_NAMESPACE, "respread", None)
 
     def write(skew):  # It blocks the loop, so the answer always comes before the echo.
         change = {"status": {"skew": skew}}
@@ -51,7 +47,7 @@ def test_kopf_reads_its_watch_through_the_filter(cluster, installed):
         )
 
     async def first_change_heard():
-        async with Api.connect(str(kubeconfig), None, "echoes") as api, asyncio.timeout(60):
+        async with cluster.as_operator("echoes") as api, asyncio.timeout(60):
             inbox, options = Inbox(api, Picture(api)), SimpleNamespace(identity="echoes")
             replica = SimpleNamespace(api=api, inbox=inbox, options=options, registrar=None)
             registry, heard = registry_for(replica, Poster()), asyncio.Queue()

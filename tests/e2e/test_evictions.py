@@ -6,10 +6,8 @@ import json
 import pytest
 
 from respread.kube import pods
-from respread.kube.api import Api
 from respread.kube.decode import KINDS
 from respread.kube.pods import Verdict
-from respread.sandbox.audit import SYSTEM_NAMESPACE
 from tests.e2e.faults import throttled
 from tests.e2e.kit import budget, deployment, is_terminating, name_of, pod, policy, wait_for
 from tests.e2e.kit.outcomes import evictions, settle
@@ -27,8 +25,7 @@ def evict(cluster, victim):
     """The answer, and its HTTP status by the audit log."""
 
     async def ask():
-        kubeconfig = cluster.sandbox.kubeconfig_for(SYSTEM_NAMESPACE, "respread")
-        async with Api.connect(str(kubeconfig), None, "gate") as api:
+        async with cluster.as_operator("gate") as api:
             return await pods.evict(api, KINDS["Pod"].convert(victim).item)
 
     def logged():

@@ -5,10 +5,12 @@ from collections import Counter
 from contextlib import ExitStack
 
 from respread.control.moves.undo import LOWEST_COST
+from respread.kube.api import Api
 from respread.model.marks import DELETION_COST
 from respread.sandbox import placing
 from respread.sandbox.audit import SYSTEM_NAMESPACE
 from respread.sandbox.autoscaler import Autoscaler
+from respread.sandbox.install import SERVICE_ACCOUNT
 from respread.sandbox.kubelets import READY_AFTER
 from respread.sandbox.nodes import node
 from respread.sandbox.objects import ZONE, condition, is_counted, is_ready, is_terminating, node_of
@@ -45,6 +47,11 @@ class Cluster:
             wait_for(lambda: not self.api.find("namespaces", name), f"the old {name} to go")
         self.sandbox.add_namespace(name, labels)
         return name
+
+    def as_operator(self, agent, server=None):
+        """The operator's own client and account, for `async with`."""
+        kubeconfig = self.sandbox.kubeconfig_for(SYSTEM_NAMESPACE, SERVICE_ACCOUNT, server)
+        return Api.connect(str(kubeconfig), None, agent)
 
     def within(self, namespace):
         view = Cluster(self.sandbox, namespace)
