@@ -15,6 +15,7 @@ from respread.control.moves.observed import scaled_through
 from respread.control.moves.preflight import Preflight
 from respread.control.moves.progress import log_fields
 from respread.control.moves.replacement_dry_runs import ReplacementDryRuns
+from respread.control.moves.turns import Turns
 from respread.control.refused_writes import reporting_refusal
 from respread.control.state.live_check import LiveCheck
 from respread.control.webhook.registration import WebhookRegistration
@@ -29,7 +30,6 @@ from respread.planning.moves.scheduler_views import waits_for_its_name
 
 log = structlog.get_logger()
 
-PARALLEL = 4
 PATIENCE = 15.0  # seconds for which a group whose checks keep failing keeps its place in line
 FIRST_PAUSE = 5.0  # after that it pauses between tries, and its status says why
 
@@ -55,7 +55,7 @@ class MoveQueue:
         self._settled = settled
         self._failing: dict[GroupKey, _Tries] = {}
         self._checking: set[GroupKey] = set()
-        self._slots = asyncio.Semaphore(PARALLEL)
+        self._turns = Turns()
         self._unstored = WorkQueue("store a record", self._flush, tasks)
         self._dry_runs = ReplacementDryRuns(context, tasks, self.store)
         self._preflight = Preflight(context, registration, self._dry_runs, self.store)
@@ -111,7 +111,7 @@ class MoveQueue:
     async def _consider(self, key: GroupKey) -> None:
         started = False
         try:
-            async with self._slots:
+            async with self._turns.next():
                 with self._context.state.batcher.suspended():
                     started = await self._try(key)
         except Exception as error:
