@@ -1,11 +1,12 @@
 """Tests how a pause and a holding policy stop a move, and how ended moves reach the history."""
 
 from asyncio import sleep
+from itertools import pairwise
 
 import pytest
 from msgspec.structs import replace
 
-from respread.control.reconcilers.archive import BATCH, PERIOD, HistoryArchiver
+from respread.control.reconcilers.archive import BATCH, PERIOD, REWRITE_TIME, HistoryArchiver
 from respread.control.reconcilers.common import known_plan
 from respread.control.state.pause_cache import PauseCache
 from respread.kube.client import ApiError
@@ -171,3 +172,29 @@ async def test_a_move_that_ends_while_the_history_is_written_is_kept(lead):
     await sleep(20)
     everywhere = [*archive.added, *leader.stored["Deployment/web"].ended]
     assert len(everywhere) == len(set(everywhere)) == BATCH + 1
+
+
+@on_virtual_time
+async def test_the_records_of_a_batch_are_not_stored_all_at_once(lead):
+    archive = Archive(leader := lead(zones(2, 2)), 1)
+    archive.add = lambda moves, now: sleep(1)
+    for number in range(BATCH - 1):
+        leader.cluster.with_record(f"Deployment/{number}", ended=(replace(MOVE, id=f"m{number}"),))
+    await sleep(20)
+    rewritten = leader.times["save"][BATCH:]
+    assert [record.ended for record in leader.stored.values()] == [()] * BATCH
+    assert [b - a for a, b in pairwise(rewritten)] == pytest.approx(
+        [REWRITE_TIME / BATCH] * (BATCH - 1), abs=0.001
+    )
+
+
+@on_virtual_time
+async def test_moves_that_leave_a_record_for_the_history_cause_no_plan(lead):
+    leader = lead(zones(2, 2).with_record(ended=(MOVE,)))
+    fleet = leader.context.fleet
+    while fleet.due(NOW):
+        fleet.step(NOW)
+    leader.cluster.with_record(ended=())
+    assert not fleet.due(NOW)
+    leader.cluster.with_record(ended=(MOVE,), starts=(NOW,))
+    assert fleet.due(NOW)

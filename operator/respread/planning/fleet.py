@@ -9,6 +9,8 @@ from functools import partial
 from itertools import islice
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from respread.model.keys import GroupKey, PolicyKey
 from respread.model.plan import GroupPlan, Order, PolicyPlan
 from respread.model.policy import Policy
@@ -87,10 +89,13 @@ class Fleet:
 
     def note(self, change: Change) -> None:
         """Marks what the change touches. A record's slots and reservations apply at once."""
+        old, new = change
+        if isinstance(new, Record) and old and replace(old, ended=new.ended) == new:
+            return  # No plan reads the log of ended moves.
         self._replanned.clear()
         self._stepped = None
         self._changes.note(change)
-        if isinstance(record := change.new or change.old, Record):
+        if isinstance(record := new or old, Record):
             self._cache.update_record(key := GroupKey(record.namespace, record.group))
             if record.moves:
                 self._cache.waiting.note_move(key)

@@ -19,6 +19,8 @@ from respread.model.snapshot import Change
 # Fewer moves than this stay in their records, where they cost no write of their own.
 BATCH = 25
 PERIOD = 3600.0
+# A batch's records are stored over this many seconds. All at once, they would hold up moves.
+REWRITE_TIME = 2.0
 
 
 class HistoryArchiver:
@@ -74,4 +76,6 @@ class HistoryArchiver:
 
         for key in batch:
             records.edit(key, without_archived)
+        for key in batch:
             self._store(key)
+            await asyncio.sleep(REWRITE_TIME / len(batch))
