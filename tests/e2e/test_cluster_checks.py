@@ -78,6 +78,26 @@ def test_it_writes_nothing_to_a_cluster_that_cannot_pass(cluster, audited):
     assert writes(cluster, mark) == []
 
 
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [("--paused", "paused by its flag --paused"), ("--no-webhook", "serves no webhook")],
+)
+def test_it_refuses_an_operator_whose_flags_would_fail_it(cluster, start_operator, flag, cause):
+    cluster.add_zones("ab")
+    start_operator(flag).wait_leading()
+    assert cause in failure(start(cluster.kubeconfig))
+    assert cluster.api.list("namespaces", labels=LABEL) == []
+
+
+def test_it_refuses_an_operator_that_has_stopped(cluster, start_operator):
+    cluster.add_zones("ab")
+    operator = start_operator()
+    operator.wait_leading()
+    operator.stop()
+    assert "no replica holds its Lease" in failure(start(cluster.kubeconfig))
+    assert cluster.api.list("namespaces", labels=LABEL) == []
+
+
 def test_it_passes_and_writes_only_in_its_namespace(cluster, audited):
     cluster.add_zones("abc")
     mark = cluster.audit.mark()
