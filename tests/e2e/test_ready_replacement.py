@@ -168,6 +168,22 @@ def test_a_scale_in_keeps_the_replacement_and_the_move(cluster, operator):
     assert (seen.lowest_ready, cluster.events("MoveUndone")) == (3, [])
 
 
+def test_a_scale_in_drops_another_pod_that_is_not_ready_before_the_replacement(cluster, operator):
+    seen, originals = mid_surge(cluster, maxPerHour=1)
+    (new,) = new_pods(cluster, originals)
+    assert "deletion-cost" not in str(cluster.leftovers())
+    failing = cluster.list("pods", labels=marks.TEMPLATE_HASH, fields="spec.nodeName=a1")[0]
+    cluster.patch("pods", failing, {"metadata": {"annotations": {marks.DELETION_COST: "5"}}})
+    cluster.set_pod_ready(failing, False)
+    wait_for(lambda: "deletion-cost" in str(cluster.leftovers()), "the replacement's cost", 20)
+    cluster.scale("web", 3)
+    wait_for(lambda: name_of(failing) not in names(cluster.pods()), "the scale-in")
+    cluster.release_readiness()
+    settle(cluster, {"a": 2, "b": 1})
+    assert name_of(new) in names(cluster.pods())
+    assert (seen.lowest_ready, cluster.events("MoveUndone")) == (3, [])
+
+
 def test_a_scale_out_keeps_a_move_that_still_gains(cluster, operator):
     seen, originals = mid_surge(cluster, maxPerHour=1)
     (new,) = new_pods(cluster, originals)

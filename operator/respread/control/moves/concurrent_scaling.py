@@ -53,14 +53,25 @@ class ConcurrentScaling:
         self._context.fleet.replan(*observed.key, now := self._context.clock())
         return self._context.fleet.still_gains(observed.move, *observed.key, now)
 
-    async def raise_cost(self) -> None:
-        """Give the replacement its ReplicaSet's highest deletion cost, unless it has a user's."""
-        observed, pod = self._observed, self._observed.replacement
-        if pod is None or observed.move.owner.kind != "ReplicaSet" or self._cost_raised:
-            return
+    def needs_cost(self) -> bool:
+        """Whether a deletion cost, which the replacement lacks, could keep it in a scale-in."""
+        observed, move, pod = self._observed, self._observed.move, self._observed.replacement
+        if pod is None or move.owner.kind != "ReplicaSet" or self._cost_raised:
+            return False
         now = self._context.clock()
         available = observed.available_at is not None and observed.available_at <= now
         if available or (pod.deletion_cost is not None and not pod.cost_is_ours):
+            return False
+        # Cost decides only between pods that are both Ready or both not. A scale-out brings some.
+        if move.min_ready or observed.replicas != move.replicas:
+            return True
+        ours = {each.replacement_uid for each in (move, *observed.siblings)}
+        return any(p.live and p.node and not p.ready and p.uid not in ours for p in observed.owned)
+
+    async def raise_cost(self) -> None:
+        """Give the replacement its ReplicaSet's highest deletion cost, if it needs that."""
+        observed, pod = self._observed, self._observed.replacement
+        if pod is None or not self.needs_cost():
             return
         # No higher than it must be, since Karpenter weighs these costs too.
         others = (other.deletion_cost or 0 for other in observed.owned if other.uid != pod.uid)

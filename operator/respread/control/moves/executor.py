@@ -277,12 +277,16 @@ class MoveExecutor:
         self._progress.advance(Step.WARMING, target=node, closed=())
 
     async def _warm(self) -> None:
-        observed = self._observed
-        await self._scaling.raise_cost()
+        observed, scaling = self._observed, self._scaling
+        late = f"{observed.move.replacement} did not become Ready on {observed.move.target}"
         while True:
-            late = f"{observed.move.replacement} did not become Ready on {observed.move.target}"
-            await self._wait(lambda: observed.available_at is not None, late)
-            if (left := (observed.available_at or 0) - self._context.clock()) <= 0:
+            await scaling.raise_cost()
+            await self._wait(
+                lambda: observed.available_at is not None or scaling.needs_cost(), late
+            )
+            if observed.available_at is None:
+                continue
+            if (left := observed.available_at - self._context.clock()) <= 0:
                 break
             self._check(overtime=observed.move.min_ready + 1)
             await self._context.state.notified(left)
