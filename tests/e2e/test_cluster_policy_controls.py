@@ -156,8 +156,8 @@ def test_what_one_tenant_writes_neither_reaches_nor_shows_another(cluster, opera
     cluster.wait_spread("ledger", [1, 1])
 
     def reported():
-        status = cluster.api.get(RESOURCE, "all")["status"]
-        reasons = {group["name"]: group["reason"] for group in status["groups"]}
+        status = cluster.api.get(RESOURCE, "all").get("status", {})
+        reasons = {group["name"]: group["reason"] for group in status.get("groups", ())}
         return reasons.get("Deployment/ledger") == "WithinMaxSkew" and len(reasons) == 4
 
     wait_for(reported, "every group's status", describe=lambda: cluster.api.get(RESOURCE, "all"))
