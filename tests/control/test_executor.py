@@ -136,10 +136,11 @@ async def test_a_ready_replacement_is_kept_past_the_deadline_while_a_budget_refu
     await sleep(30)
     (stuck,) = leader.stored["Deployment/web"].moves
     assert "PodDisruptionBudget web" in stuck.stuck
-    assert (stuck.parked, leader.writes) == (True, [])
+    assert (stuck.parked, leader.writes) == (True, [("set_cost", NEW)])
     leader.refusals.clear()
     await move
-    assert (leader.writes, leader.reasons) == ([("evict", OLD)], ["Moved"])
+    assert leader.writes == [("set_cost", NEW), ("evict", OLD), ("clear_cost", NEW)]
+    assert leader.reasons == ["Moved"]
     assert elapsed() < 36
 
 

@@ -5,6 +5,9 @@ from asyncio import sleep
 import pytest
 from msgspec.structs import replace
 
+from respread.control.moves.concurrent_scaling import COST_TRIES
+from respread.kube.client import ApiError
+from respread.model import marks
 from respread.model.plan import PlannedMove
 from tests.control.leader import with_move
 from tests.control.test_observed import add_pod
@@ -70,6 +73,48 @@ async def test_pods_that_no_cost_would_be_compared_with_do_not_count(lead):
     cluster.starting(PlannedMove(pod="web-002", source="a1", target="b1"))
     await sleep(1)
     assert leader.writes == []
+
+
+@pytest.mark.parametrize("obstacle", ["budget", "admission", "protection"])
+@on_virtual_time
+async def test_a_ready_one_gets_one_if_the_old_pod_has_to_stay(lead, obstacle):
+    leader = lead(warming())
+    move = leader.execute()
+    await sleep(1)
+    leader.change(NEW, ready_since=clock())
+    if obstacle == "budget":
+        leader.refusals["evict"] = ApiError(429, "no disruption allowed", ("DisruptionBudget",))
+    elif obstacle == "admission":
+        leader.refusals["evict"] = ApiError(403, "denied by a rule")
+    else:
+        leader.change(OLD, protected_by=marks.PROTECT)
+    await sleep(0.01)
+    assert leader.writes == [("set_cost", NEW)]
+    leader.refusals.clear()
+    leader.change(OLD, protected_by=None)
+    await move
+    assert leader.writes == [("set_cost", NEW), ("evict", OLD), ("clear_cost", NEW)]
+
+
+@on_virtual_time
+async def test_a_write_that_fails_is_tried_again(lead):
+    leader = lead(warming(min_ready=10))
+    leader.refusals["set_cost"] = ApiError(503, "etcd is down")
+    leader.execute()
+    await sleep(0.1)
+    leader.refusals.clear()
+    await sleep(5)
+    assert leader.writes == [("set_cost", NEW)]
+
+
+@on_virtual_time
+async def test_a_write_that_keeps_failing_does_not_hold_the_move_up(lead):
+    leader = lead(warming(min_ready=10))
+    leader.refusals["set_cost"] = ApiError(503, "etcd is down")
+    leader.change(NEW, ready_since=clock())
+    await leader.execute()
+    assert len(leader.times["set_cost"]) == COST_TRIES
+    assert leader.times["evict"] == pytest.approx([11], abs=0.1)
 
 
 @on_virtual_time

@@ -2,6 +2,8 @@
 
 from asyncio import sleep
 
+import pytest
+
 from respread.control.moves.queue import PATIENCE, MoveQueue
 from respread.model.marks import ZONE
 from tests.control.virtual_time import clock, on_virtual_time
@@ -62,6 +64,15 @@ async def test_a_group_whose_checks_keep_failing_lets_others_go_first(lead, monk
     assert released(leader) == []
     await sleep(5)
     assert released(leader) == ["api"]
+
+
+@on_virtual_time
+async def test_groups_that_get_slots_at_once_are_checked_in_turn(lead):
+    cluster = with_others(zones(2, 0), api=({"a1": 5, "b1": 1}, 0), db=({"a1": 5, "b1": 3}, 0))
+    leader = lead(cluster.with_settings(max_in_flight=3)).start_planning()
+    await sleep(1)
+    assert released(leader) == ["web", "api", "db"]
+    assert leader.times["release"] == pytest.approx([0.1, 0.2, 0.3], abs=0.01)
 
 
 def reasons(leader, *names):

@@ -78,7 +78,7 @@ def test_costs_and_the_undoing_of_a_surge_leave_each_other_alone(cluster, operat
     seen = cluster.record()
 
     cluster.hold_readiness()  # A surge whose replacement is Ready is not undone.
-    cluster.apply(policy(prevent=ON))
+    cluster.apply(policy(prevent=ON, rebalance={"minReady": "1s"}))
     wait_steps(cluster, "Warming")
     during = wait_costs(cluster, 5)
     (replacement,) = during.keys() - originals

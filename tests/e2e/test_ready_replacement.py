@@ -184,6 +184,24 @@ def test_a_scale_in_drops_another_pod_that_is_not_ready_before_the_replacement(c
     assert (seen.lowest_ready, cluster.events("MoveUndone")) == (3, [])
 
 
+def test_a_scale_in_keeps_a_ready_replacement_while_the_old_pod_has_to_stay(cluster, operator):
+    # With one pod on each node, a ReplicaSet that sees no cost drops the newest Ready pod.
+    cluster.add_zones("a", 3)
+    cluster.add_zones("b")
+    cluster.place(deployment(replicas=3, soft=ZONE), {"a1": 1, "a2": 1, "a3": 1})
+    originals = names(cluster.pods())
+    cluster.hold_readiness()
+    cluster.apply(policy())
+    wait_steps(cluster, "Warming")
+    (new,), (old,) = new_pods(cluster, originals), cluster.list("pods", labels=marks.RELEASED)
+    cluster.patch("pods", old, {"metadata": {"annotations": {marks.PROTECT: "true"}}})
+    cluster.release_readiness()
+    wait_for(lambda: "deletion-cost" in str(cluster.leftovers()), "the replacement's cost", 20)
+    cluster.scale("web", 2)
+    wait_for(lambda: len(cluster.pods()) == 3, "the scale-in")
+    assert {name_of(new), name_of(old)} < names(cluster.pods())
+
+
 def test_a_scale_out_keeps_a_move_that_still_gains(cluster, operator):
     seen, originals = mid_surge(cluster, maxPerHour=1)
     (new,) = new_pods(cluster, originals)

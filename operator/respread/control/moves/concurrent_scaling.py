@@ -10,6 +10,8 @@ from respread.kube.resources import pods
 from respread.model.objects import Pod
 
 HIGHEST_COST = 2**31 - 1
+# A cost that cannot be written must not hold its move up for long.
+COST_TRIES = 3
 
 
 class ConcurrentScaling:
@@ -18,7 +20,8 @@ class ConcurrentScaling:
         self._observed = observed
         self._progress = progress
         self._replicas = observed.move.replicas
-        self._scaled = self._scaled_in = self._cost_raised = False
+        self._scaled = self._scaled_in = False
+        self._cost_tries = 0
         self._judged: set[tuple[str, str | None]] = set()
 
     def interruption(self) -> str | None:
@@ -54,13 +57,10 @@ class ConcurrentScaling:
         return self._context.fleet.still_gains(observed.move, *observed.key, now)
 
     def needs_cost(self) -> bool:
-        """Whether a deletion cost, which the replacement lacks, could keep it in a scale-in."""
-        observed, move, pod = self._observed, self._observed.move, self._observed.replacement
-        if pod is None or move.owner.kind != "ReplicaSet" or self._cost_raised:
-            return False
-        now = self._context.clock()
-        available = observed.available_at is not None and observed.available_at <= now
-        if available or (pod.deletion_cost is not None and not pod.cost_is_ours):
+        """Whether a deletion cost could keep a replacement that is warming up in a scale-in."""
+        observed, move = self._observed, self._observed.move
+        available_at, now = observed.available_at, self._context.clock()
+        if not self._may_get_cost() or (available_at is not None and available_at <= now):
             return False
         # Cost decides only between pods that are both Ready or both not. A scale-out brings some.
         if move.min_ready or observed.replicas != move.replicas:
@@ -68,26 +68,38 @@ class ConcurrentScaling:
         ours = {each.replacement_uid for each in (move, *observed.siblings)}
         return any(p.live and p.node and not p.ready and p.uid not in ours for p in observed.owned)
 
+    async def keep_ready_replacement(self) -> None:
+        """Raise the cost while the old pod has to stay. A scale-in prefers the newest Ready pod."""
+        if self._observed.available_at is not None:
+            await self.raise_cost()
+
     async def raise_cost(self) -> None:
-        """Give the replacement its ReplicaSet's highest deletion cost, if it needs that."""
+        """Give the replacement its ReplicaSet's highest deletion cost, unless it has a user's."""
         observed, pod = self._observed, self._observed.replacement
-        if pod is None or not self.needs_cost():
+        if pod is None or not self._may_get_cost():
             return
         # No higher than it must be, since Karpenter weighs these costs too.
         others = (other.deletion_cost or 0 for other in observed.owned if other.uid != pod.uid)
-        self._cost_raised = True
+        self._cost_tries += 1
         cost = min(max(others, default=0) + 1, HIGHEST_COST)
         try:
             await pods.set_cost(self._context.api, pod, cost)
         except ApiError as error:
             self._warn(f"set the deletion cost of {pod.name}", error)
+        self._cost_tries = COST_TRIES
+
+    def _may_get_cost(self) -> bool:
+        pod, owner = self._observed.replacement, self._observed.move.owner
+        if pod is None or owner.kind != "ReplicaSet" or self._cost_tries >= COST_TRIES:
+            return False
+        return pod.deletion_cost is None or pod.cost_is_ours
 
     async def restore_cost(self) -> None:
         """Take our cost off the replacement, and put back one that its user had set."""
         api, move = self._context.api, self._observed.move
         # Even if it is terminating: on a lost node, that can last.
         known = self._observed.pod(move.replacement, move.replacement_uid)
-        if known is None or not (self._cost_raised or known.cost_marked):
+        if known is None or not (self._cost_tries or known.cost_marked):
             return
         pod = await live_pod(api, known.namespace, known.name, known.uid)
         try:

@@ -62,7 +62,9 @@ class MoveExecutor:
         self._steerer = Steerer(context, self._observed)
         self._progress = Progress(context, self._observed)
         self._scaling = ConcurrentScaling(context, self._observed, self._progress)
-        self._retirement = Retirement(context, self._observed, self._progress, min_ready_wait)
+        self._retirement = Retirement(
+            context, self._observed, self._progress, self._scaling, min_ready_wait
+        )
         # After a crash or an unanswered write, the plan is too old to begin anything on.
         self._if_not_begun = NOT_BEGUN if resumed else None
         self._serving = self._observed.serving()
@@ -280,7 +282,8 @@ class MoveExecutor:
         observed, scaling = self._observed, self._scaling
         late = f"{observed.move.replacement} did not become Ready on {observed.move.target}"
         while True:
-            await scaling.raise_cost()
+            if scaling.needs_cost():
+                await scaling.raise_cost()
             await self._wait(
                 lambda: observed.available_at is not None or scaling.needs_cost(), late
             )

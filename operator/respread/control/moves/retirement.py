@@ -6,6 +6,7 @@ cannot be made, both pods stay, and the record says why.
 
 from respread.control.context import Context
 from respread.control.moves import removal
+from respread.control.moves.concurrent_scaling import ConcurrentScaling
 from respread.control.moves.observed import ObservedMove, available_at
 from respread.control.moves.progress import Progress
 from respread.control.moves.removal import Revision
@@ -29,12 +30,18 @@ class LeftInFlightError(Exception):
 
 class Retirement:
     def __init__(
-        self, context: Context, observed: ObservedMove, progress: Progress, min_ready_wait: float
+        self,
+        context: Context,
+        observed: ObservedMove,
+        progress: Progress,
+        scaling: ConcurrentScaling,
+        min_ready_wait: float,
     ) -> None:
         """Set up. A process that is stopping waits up to `min_ready_wait` for `minReady`."""
         self._context = context
         self._observed = observed
         self._progress = progress
+        self._scaling = scaling
         self._min_ready_wait = min_ready_wait
         self.evicted = False
         self.replaced_by: Pod | None = None  # the Ready pod that took the old one's place
@@ -131,6 +138,7 @@ class Retirement:
     async def _pause_after(self, answer: Eviction, old: Pod, pause: float) -> None:
         throttle = answer.retry_after if answer.refusal is Refusal.THROTTLED else 0.0
         if pause <= QUIET_PAUSE and answer.refusal is not Refusal.DENIED:
+            await self._scaling.keep_ready_replacement()
             await self._sleep(max(pause, throttle))
             return
         budgets = self._observed.budgets(old) if answer.refusal is Refusal.BUDGET else []
@@ -140,6 +148,7 @@ class Retirement:
 
     async def _keep_both(self, cause: str, seconds: float) -> None:
         self._progress.stuck(cause)
+        await self._scaling.keep_ready_replacement()
         if self._context.stopping:
             raise LeftInFlightError
         await self._context.record_cache.flush(self._observed.key)
