@@ -17,6 +17,7 @@ from tests.e2e.soak.injector import Fault
 from tests.e2e.soak.state import MAINTENANCE, VERSION
 
 FAULTS = []
+HUGE = {"cpu": "99", "memory": "1Mi"}
 
 
 def fault(on, weight, **options):
@@ -175,11 +176,15 @@ def sidecar(strike):
 def huge_sidecar(strike):
     """New pods fit nowhere. Those that it leaves Pending are deleted afterwards."""
     world, app = strike.world, strike.app.name
-    called = _mutate(strike, world.on_create, add_sidecar({"cpu": "99", "memory": "1Mi"}), 6)
-    for pod in strike.cluster.pending(app):
-        if len(pod["spec"]["containers"]) > 1:
-            strike.cluster.delete("pods", pod)
+    called = _mutate(strike, world.on_create, add_sidecar(HUGE), 6)
+    delete_huge_pods(strike.cluster, app)
     return called
+
+
+def delete_huge_pods(cluster, app=None):
+    for pod in cluster.pending(app):
+        if any(c.get("resources", {}).get("requests") == HUGE for c in pod["spec"]["containers"]):
+            cluster.delete("pods", pod)
 
 
 @of_an_app(1, lock="create")

@@ -12,7 +12,7 @@ from tests.e2e.kit import wait_for
 from tests.e2e.soak import promises
 from tests.e2e.soak.apps import APPS
 from tests.e2e.soak.evidence import Evidence
-from tests.e2e.soak.faults import FAULTS
+from tests.e2e.soak.faults import FAULTS, delete_huge_pods
 from tests.e2e.soak.injector import Injector
 from tests.e2e.soak.promises.no_silence import skew
 from tests.e2e.soak.summary import Summary
@@ -60,6 +60,7 @@ def wait_at_rest(world):
 
     def unsettled():
         expire_reservations(world.cluster)
+        delete_huge_pods(world.cluster)  # One may have been in admission as its fault ended.
         state, found = world.now, {}
         for app in APPS:
             policy = state.policies[app.name]
