@@ -6,7 +6,7 @@ from respread.control.moves.undo import LOWEST_COST
 from respread.model.marks import CLOSED_TAINT
 from respread.sandbox.autoscaler import LEAVING
 from tests.e2e.soak import promises
-from tests.e2e.soak.state import CORDONED, Pod, Policy
+from tests.e2e.soak.state import CORDONED, Policy
 from tests.e2e.soak.story import Story
 
 
@@ -357,20 +357,14 @@ def test_a_scale_out_may_overtake_the_return_of_a_surplus_pod():
 
 
 def test_an_eviction_is_not_put_down_to_a_later_pod_of_the_same_name():
-    story = Story().write("create", "pods/eviction", "again")
-    story.pod("again", node="a1", ready=True).delete("again")
+    def deleted(disruption=""):
+        story = Story().write("create", "pods/eviction", "again")
+        return story.pod("again", node="a1", ready=True, disruption=disruption).delete("again")
+
+    story = deleted()
     assert story.breaches()
     story.removed.add("again")
     assert story.breaches() == []
-
-
-def test_an_eviction_is_not_blamed_for_a_later_pod_of_the_same_name():
-    def story(disruption):
-        evicted = Story(surges=False).move(strategy="Evict").evict("p0").set("pods", "p0", None)
-        again = Pod("again", "p0", "web", node="c1", ready=True, disruption=disruption)
-        return evicted.set("pods", "again", again).set("records", "web", {}).delete("again")
-
-    assert [breach.check for breach in story("EvictionByEvictionAPI").breaches()] == [
-        "evictions_are_safe"
-    ]
-    assert story("DeletionByTaintManager").breaches() == []
+    evicted = deleted("EvictionByEvictionAPI")
+    assert [breach.check for breach in evicted.breaches()] == ["evictions_are_safe"]
+    assert deleted("DeletionByTaintManager").breaches() == []

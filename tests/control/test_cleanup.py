@@ -40,7 +40,7 @@ async def test_a_move_that_cannot_end_keeps_both_pods_and_its_record(lead):
     leader.refusals["evict"] = ApiError(429, "no disruption allowed", ("DisruptionBudget",))
     with pytest.raises(CleanupError, match=f"the move of shop/{OLD}"):
         await remove_all(leader.context, said.append)
-    assert leader.writes == [("set_cost", "web-001-new")]
+    assert leader.writes == [("set_cost", NEW)]
     assert leader.stored["Deployment/web"].moves
     assert "no disruption allowed" in said[-1]
     assert elapsed() < 5

@@ -10,11 +10,10 @@ from respread.kube.client import ApiError
 from respread.model import marks
 from respread.model.plan import PlannedMove
 from tests.control.leader import with_move
+from tests.control.test_executor import BUDGET, NEW, OLD
 from tests.control.test_observed import add_pod
 from tests.control.virtual_time import clock, on_virtual_time
 from tests.planning.builders import zones
-
-OLD, NEW = "web-001", "web-001-new"
 
 
 def warming(**fields):
@@ -83,7 +82,7 @@ async def test_a_ready_one_gets_one_if_the_old_pod_has_to_stay(lead, obstacle):
     await sleep(1)
     leader.change(NEW, ready_since=clock())
     if obstacle == "budget":
-        leader.refusals["evict"] = ApiError(429, "no disruption allowed", ("DisruptionBudget",))
+        leader.refusals["evict"] = BUDGET
     elif obstacle == "admission":
         leader.refusals["evict"] = ApiError(403, "denied by a rule")
     else:
