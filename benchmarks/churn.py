@@ -63,7 +63,7 @@ class Churn:
 
 def _flap(running: Running, slot: int) -> Iterator[Write]:
     for ready in (False, True):
-        yield partial(running.report, running.pods[slot], ready=ready)
+        yield partial(running.report, running.pods[slot], running.app.nodes[slot], ready=ready)
 
 
 def _replacement(running: Running, slot: int) -> Iterator[Write]:
@@ -72,7 +72,7 @@ def _replacement(running: Running, slot: int) -> Iterator[Write]:
     yield partial(running.delete, old, grace=30)
     yield partial(running.create, new)
     yield partial(running.bind, new, running.app.nodes[slot])
-    yield partial(running.report, new, ready=True)
+    yield partial(running.report, new, running.app.nodes[slot], ready=True)
     yield partial(running.delete, old, grace=0)
 
 
@@ -108,7 +108,7 @@ def status_lags(api: Api, apps: Sequence[Running], seconds: float) -> list[float
             old, new = running.pods[slot], running.next_name()
             timed(partial(running.delete, old, grace=0), running, expected=False)
             timed(partial(running.create, new, running.app.nodes[slot]), running, expected=True)
-            running.report(new, ready=True)
+            running.report(new, running.app.nodes[slot], ready=True)
             running.pods[slot] = new
             time.sleep(2)
 

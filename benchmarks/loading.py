@@ -10,7 +10,7 @@ import msgspec
 from benchmarks.large_cluster import App, LargeCluster, pod_status
 from respread.sandbox import Sandbox
 from respread.sandbox.api import Api, Object
-from respread.sandbox.objects import condition, is_terminating
+from respread.sandbox.objects import ZONE, condition, is_terminating
 from respread.sandbox.waiting import wait_for
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class Running:
     def start_pod(self, node: str, age: float = 0) -> str:
         name = self.next_name()
         self.create(name, node)
-        self.report(name, ready=True, age=age)
+        self.report(name, node, ready=True, age=age)
         return name
 
     def create(self, name: str, node: str | None = None) -> None:
@@ -48,9 +48,10 @@ class Running:
             "POST", self._api.path("pods", name, self.app.namespace, "binding"), binding
         )
 
-    def report(self, name: str, *, ready: bool, age: float = 0) -> None:
+    def report(self, name: str, node: str, *, ready: bool, age: float = 0) -> None:
         # A patch would cost the API server a third more.
         metadata = self.app.pod(name, None, self.uid)["metadata"]
+        metadata["labels"][ZONE] = node[0]  # Binding adds it, and a kubelet leaves it there.
         body = {"metadata": metadata, "status": pod_status(ready=ready, age=age)}
         self._api.request("PUT", self._api.path("pods", name, self.app.namespace, "status"), body)
 
