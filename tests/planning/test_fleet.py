@@ -4,6 +4,7 @@ from respread.model.marks import HOSTNAME
 from respread.model.objects import Service
 from respread.model.reasons import Reason
 from respread.model.selector import Selector
+from respread.planning.cache import entries
 from respread.planning.cache.debouncer import CROWD
 from respread.planning.fleet import Fleet, plan_all
 from respread.planning.solver import group_state
@@ -28,8 +29,8 @@ def following(cluster, **options):
 
 @pytest.fixture
 def solved(monkeypatch):
-    """The groups that reach the solver, in order. One named `broken` makes it fail."""
-    names, real = [], group_state.solve
+    """The groups that are solved or recounted, in order. One named `broken` fails."""
+    names, real, real_recount = [], group_state.solve, entries.recounted
 
     def solve(view, group, *args, **kwargs):
         names.append(group.name.split("/")[1])
@@ -37,7 +38,13 @@ def solved(monkeypatch):
             raise ZeroDivisionError("no luck")
         return real(view, group, *args, **kwargs)
 
+    def recounted(view, group, last):
+        if plan := real_recount(view, group, last):
+            names.append(group.name.split("/")[1])
+        return plan
+
     monkeypatch.setattr(group_state, "solve", solve)
+    monkeypatch.setattr(entries, "recounted", recounted)
     return names
 
 

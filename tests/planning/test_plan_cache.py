@@ -11,10 +11,10 @@ from respread.model.objects import Quota, Service
 from respread.model.policy import InvalidPolicy
 from respread.model.reasons import Reason
 from respread.model.records import Hold, Shortfall, Step, TargetFailure
-from respread.model.selector import Selector
+from respread.model.selector import Requirement, Selector
 from respread.model.shape import HostPort
 from respread.model.snapshot import Snapshot
-from respread.planning.cache import debouncer
+from respread.planning.cache import debouncer, plan_cache
 from respread.planning.cache.entries import GroupPlanner
 from respread.planning.fleet import Fleet, plan_all
 from respread.planning.workloads.groups import group_around
@@ -25,6 +25,7 @@ APPS = ("api", "db", "web")
 SPACES = ("east", "west")
 NODES = ("a1", "a2", "b1", "b2", "c1")
 FRONT = Selector.of({"tier": "front"})
+NOT_IN_C = Selector.of({}, Requirement(ZONE, "NotIn", ("c",)))
 
 
 class Churn:
@@ -211,6 +212,12 @@ def test_a_settled_fleet_equals_a_plan_from_scratch(seed, gather, monkeypatch):
         assert [told[key] for key in sorted(told) if told[key]] == from_scratch
 
 
+def on(pod, node):
+    """Binding copies the node's zone to the pod."""
+    labels = {key: value for key, value in pod.labels.items() if key != ZONE}
+    return {"node": node, "labels": labels | {ZONE: node[0]} if node else labels}
+
+
 class Replacements(Churn):
     """Mostly replaces the pods of balanced workloads, on nodes with room for all."""
 
@@ -221,7 +228,9 @@ class Replacements(Churn):
             self.cluster.with_node(node, node[0])
 
     def workload(self):
-        spreads = [(), (soft(ZONE, of=self.app, max_skew=3),), (soft(ZONE, selector=FRONT),)]
+        own = soft(ZONE, of=self.app, max_skew=3)
+        spreads = [(), (own,), (soft(ZONE, of=self.app),), (soft(ZONE, selector=FRONT),)]
+        spreads += [(soft(ZONE, selector=NOT_IN_C),), (replace(own, match_label_keys=(ZONE,)),)]
         self.cluster.remove(*self.cluster.pods(self.app))
         self.cluster.with_workload(
             self.app,
@@ -233,7 +242,26 @@ class Replacements(Churn):
     def change(self):
         self.cluster.namespace, self.app = self.pick(SPACES), self.pick(APPS)
         rare = [self.workload, self.policy, self.stranger, self.pod, self.time, self.template]
-        self.pick([*rare, self.unlike, *[self.replacement] * 12])()
+        rare += [self.unlike, self.by_zone, self.node, self.back_off]
+        self.pick([*rare, *[self.replacement] * 30])()
+
+    def policy(self):
+        if self.random.random() < 0.3:
+            super().policy()
+            return
+        self.cluster.with_policy(
+            self.app,
+            keys=self.pick([(), (), (ZONE,)]),
+            selector={"matchLabels": {"app": self.app}},
+            rebalance={"stabilization": "0s"},
+        )
+
+    def by_zone(self):
+        outside_c = {"key": ZONE, "operator": "NotIn", "values": ["c"]}
+        selector = {"matchLabels": {"app": self.app}, "matchExpressions": [outside_c]}
+        self.cluster.with_policy(
+            self.app, keys=(), selector=selector, rebalance={"stabilization": "0s"}
+        )
 
     def replacement(self):
         if not (pods := self.cluster.pods(self.app)):
@@ -242,10 +270,10 @@ class Replacements(Churn):
         if pod.terminating:
             self.cluster.remove(pod)
         elif pod.node is None:
-            self.cluster.put(replace(pod, node=self.pick(NODES), unschedulable_since=None))
+            self.cluster.put(replace(pod, unschedulable_since=None, **on(pod, self.pick(NODES))))
         else:
             self.cluster.put(replace(pod, terminating=True))
-            self.sibling(pod, node=self.pick([None, pod.node, pod.node]))
+            self.sibling(pod, **on(pod, self.pick([None, pod.node, pod.node])))
 
     def unlike(self):
         if pods := self.cluster.pods(self.app):
@@ -273,12 +301,12 @@ def test_a_recounted_group_equals_one_formed_from_scratch(seed, gather, monkeypa
     fleet = Fleet(cluster.snapshot, cluster.settings, gather=gather)
     cluster.listeners.append(fleet.note)
 
-    def noting(planner, group, old, now):
+    def noting(planner, group, old):
         recounted.append(group)
-        return recount(planner, group, old, now)
+        return recount(planner, group, old)
 
     monkeypatch.setattr(GroupPlanner, "recount", noting)
-    for _ in range(40):
+    for _ in range(60):
         last = len(recounted)
         churn.change()
         churn.change()
@@ -292,6 +320,35 @@ def test_a_recounted_group_equals_one_formed_from_scratch(seed, gather, monkeypa
         from_scratch = plan_all(cluster.snapshot, cluster.settings, churn.now)
         assert [fleet.plan(plan.namespace, plan.name) for plan in from_scratch] == from_scratch
     assert recounted
+
+
+@pytest.mark.parametrize("zone", ["a", "c"], ids=["stays balanced", "is skewed meanwhile"])
+def test_replacing_a_pod_plans_only_a_skewed_group_and_never_forms_it_again(zone, monkeypatch):
+    cluster = Cluster()
+    for node in NODES:
+        cluster.with_node(node, node[0])
+    cluster.with_workload("web", {"a1": 2, "b1": 1, "c1": 1}).with_policy("web", keys=(ZONE,))
+    for pod in cluster.pods("web"):
+        cluster.put(replace(pod, **on(pod, pod.node)))
+    fleet = Fleet(cluster.snapshot, cluster.settings)
+    cluster.listeners.append(fleet.note)
+
+    def settle():
+        while fleet.due(NOW):
+            fleet.step(NOW)
+        return fleet.plan(cluster.namespace, "web").reason
+
+    settle()
+    planned, plan = [], GroupPlanner.plan
+    monkeypatch.setattr(plan_cache, "group_around", None)
+    monkeypatch.setattr(GroupPlanner, "plan", lambda *a, **kw: planned.append(1) or plan(*a, **kw))
+    old = next(pod for pod in cluster.pods("web") if pod.node[0] == zone)
+    new = replace(old, name="web-new", uid="web-new")
+    cluster.put(replace(old, terminating=True), replace(new, **on(new, None)))
+    assert settle().balanced is (zone == "a")
+    cluster.put(new)
+    assert settle() is Reason.WITHIN_MAX_SKEW
+    assert len(planned) == (zone == "c")
 
 
 def stored(fleet):

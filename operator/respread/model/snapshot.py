@@ -1,7 +1,6 @@
 """Everything known of the cluster, indexed for planning."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -179,11 +178,9 @@ class Snapshot:
             pods = []
             for owner in fewest:
                 pods += self.pods_of.on((namespace, owner)).values()
-        found: list[Pod] = []
-        for labels, run in groupby(pods, key=attrgetter("labels")):
-            if selector.matches(labels):
-                found += run
-        return found
+        label_sets = {id(pod.labels): pod.labels for pod in pods}  # Like pods share one copy.
+        missed = {key for key, labels in label_sets.items() if not selector.matches(labels)}
+        return [pod for pod in pods if id(pod.labels) not in missed] if missed else pods
 
     def _flat(self, item: Node | Volume | Namespace | UnreadableKind | Pause) -> dict[str, Any]:
         if isinstance(item, Pause):

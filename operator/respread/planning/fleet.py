@@ -294,7 +294,7 @@ class Fleet:
             if active and self._may_wait(name, now):
                 waiting.add(name)
             else:
-                cache.enqueue(active, urgent=True)
+                cache.enqueue(active, urgent=True, only_pods=True)
         watching = filter(None, map(cache.entry, changes.if_active))
         counting = filter(None, map(cache.entry, changes.counting))
         concerned = (
@@ -302,7 +302,8 @@ class Fleet:
             *(entry.key for entry in watching if entry.active),
             *(entry.key for entry in counting if entry.plan.blockers),
         )
-        cache.enqueue(key for key in concerned if (key.namespace, key.workload) not in waiting)
+        due = (key for key in concerned if (key.namespace, key.workload) not in waiting)
+        cache.enqueue(due, only_pods=True)
 
     def _entries_of(self, name: GroupKey) -> list[Entry | None]:
         policies = self._selections.get(name, Selection()).policies

@@ -194,7 +194,7 @@ def assemble(evaluation: Evaluation, fleet: FleetState) -> GroupPlan:
     return replace(
         plan,
         reason=summary.reason,
-        message=with_members(sentence(summary.message), group) + _enforcer_note(group),
+        message=message_for(group, summary.message),
         moves=(next_move.move, *solution.moves[1:]) if next_move else (),
         blockers=tuple(sorted(blockers, key=lambda blocker: blocker.reason.rank)),
         advice=tuple(advice),
@@ -207,12 +207,13 @@ def assemble(evaluation: Evaluation, fleet: FleetState) -> GroupPlan:
     )
 
 
-def _enforcer_note(group: Group) -> str:
+def message_for(group: Group, summary: str) -> str:
+    message = with_members(sentence(summary), group)
     if group.enforced_by is None:
-        return ""
+        return message
     return (
-        f" Policy {group.enforced_by} enforces this group; to keep its pods still, set spec.mode"
-        " to Hold, with a priority that wins."
+        f"{message} Policy {group.enforced_by} enforces this group; to keep its pods still, set"
+        " spec.mode to Hold, with a priority that wins."
     )
 
 

@@ -33,7 +33,7 @@ def headline(
             sources = [move.source for move in in_flight if move.evacuation]
             sources += (move.source for move in solution.moves if move.pod in state.evacuees)
             return Blocker(plan.reason, _evacuating(state, sources) + stuck)
-        return Blocker(plan.reason, f"{_skews(solution.measures)}, with {left} to go{stuck}")
+        return Blocker(plan.reason, f"{skews(solution.measures)}, with {left} to go{stuck}")
     if desired.bindings and plan.may_bind:
         pods = some(binding.pod for binding in desired.bindings)
         return Blocker(Reason.REBALANCING, f"binding Pending pods to nodes: {pods}")
@@ -46,7 +46,7 @@ def headline(
         return min(found, key=lambda blocker: blocker.reason.rank)
     if not (solution.pods or solution.pending):
         return Blocker(Reason.NO_PODS, "there is no pod to spread")
-    return Blocker(Reason.WITHIN_MAX_SKEW, _skews(solution.measures) + _blind_spot(solution))
+    return Blocker(Reason.WITHIN_MAX_SKEW, skews(solution.measures) + _blind_spot(solution))
 
 
 def _evacuating(state: GroupState, sources: Sequence[str]) -> str:
@@ -95,7 +95,7 @@ def _prewarming(group: Group, solution: Solution, desired: DesiredState) -> list
     return [Blocker(Reason.PREWARMING, message)]
 
 
-def _skews(measures: Sequence[Measure]) -> str:
+def skews(measures: Sequence[Measure]) -> str:
     parts = [f"{m.skew} over {m.topology_key} (maxSkew {m.max_skew})" for m in measures]
     return f"skew is {' and '.join(parts)}" if parts else "no node has a label to spread over"
 

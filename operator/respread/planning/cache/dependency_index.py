@@ -1,9 +1,9 @@
 """Indexes plans by what they depend on, so that a change requeues only those it affects."""
 
 from collections.abc import Collection, Hashable, Iterator
-from itertools import groupby
 
 from respread.model import marks
+from respread.model.group import Group
 from respread.model.objects import Pod
 from respread.model.plan import GroupPlan
 from respread.model.policy import PrewarmMode, Steering
@@ -16,6 +16,7 @@ from respread.planning.moves.evacuees import on_cordoned_nodes
 from respread.planning.moves.methods import METHODS
 from respread.planning.moves.slots import Slots
 from respread.planning.workloads.groups import own_selectors
+from respread.planning.workloads.like_pods import once_for_like_pods
 from respread.planning.workloads.platforms import awaits_proof
 from respread.planning.workloads.replacement import shapes_of
 from respread.planning.workloads.selector_index import SelectorIndex
@@ -83,10 +84,20 @@ def is_active(evaluation: Evaluation, plan: GroupPlan) -> bool:
     )
 
 
+def inactive_topics(group: Group) -> set[Topic]:
+    """Lists the topics of any plan, and all those of one that is not active."""
+    return {("placeholders", group.namespace, marks.group_digest(group.name))}
+
+
+def inactive_selectors(group: Group) -> set[tuple[str, Selector]]:
+    """As `inactive_topics`, for selectors: those of the pods' own spread constraints."""
+    return {(group.namespace, each) for member in group.members for each in own_selectors(member)}
+
+
 def topics_of(evaluation: Evaluation, plan: GroupPlan, reads: ReservationReads) -> set[Topic]:
     state = evaluation.state
     snapshot, namespace = state.snapshot, state.group.namespace
-    topics: set[Topic] = {("placeholders", namespace, marks.group_digest(plan.name))}
+    topics = inactive_topics(state.group)
     if not is_active(evaluation, plan):
         return topics
     topics |= {ACTIVE, ("repelled", namespace, "", "")}
@@ -104,9 +115,9 @@ def topics_of(evaluation: Evaluation, plan: GroupPlan, reads: ReservationReads) 
                 topics.add(("volume", claim.volume))
     if evaluation.next_move or any(on_cordoned_nodes(state)):
         topics |= {("moves", namespace), FAILED_TARGETS}
-        alike = groupby(state.group.pods, key=lambda pod: pod.labels)
-        pods = [next(run) for _, run in alike] if namespace in snapshot.budgets else []
-        budgets = [budget for pod in pods for budget in state.budget_index.budgets(pod)]
+        pods = state.group.pods if namespace in snapshot.budgets else []
+        runs = once_for_like_pods(state.budget_index.budgets, pods)
+        budgets = [budget for _, found in runs for budget in found]
         topics.update(("budget", namespace, budget.name) for budget in budgets)
         move = evaluation.next_move
         recounts_quota = namespace in snapshot.quotas and (move is None or move.obstacle)
@@ -129,8 +140,7 @@ def limit_topics(evaluation: Evaluation, slots: Slots, *, cordoning: bool) -> li
 def selectors_of(evaluation: Evaluation, *, active: bool) -> set[tuple[str, Selector]]:
     """Lists the selectors of the plan's spread constraints, affinities and anti-affinities."""
     group = evaluation.state.group
-    home = group.namespace
-    found = {(home, selector) for member in group.members for selector in own_selectors(member)}
+    home, found = group.namespace, inactive_selectors(group)
     if active:
         for shape in shapes_of(evaluation.state.snapshot, group):
             found.update((home, spread.selector) for spread in shape.spreads if spread.selector)

@@ -25,6 +25,7 @@ from respread.planning.cache.ranked_reservations import (
     ReservationReads,
     Tier,
 )
+from respread.planning.cache.recount import recounted
 from respread.planning.cache.sharing import RoomSharer
 from respread.planning.group_plan import Evaluation, FleetState
 from respread.planning.moves.evacuees import may_evacuate
@@ -181,16 +182,11 @@ class GroupPlanner:
         )
         return PlanResult(entry, final, topics, share.reservations)
 
-    def recount(self, group: Group, old: Entry, now: float) -> Entry | None:
-        """Plans a group that was not active. Returns None if it now is, and so needs its rank."""
-        evaluation = self._evaluate_at(old.rank, group, [], ReservationReads(), now)
-        fleet = FleetState(
-            gaining_since=None, stable=self._stable, slots=self.slots, cordoning=self.cordoning
-        )
-        plan = group_plan.assemble(evaluation, fleet)
-        if is_active(evaluation, plan):
-            return None
-        return replace(old, plan=plan, urgency=urgency(plan))
+    def recount(self, group: Group, old: Entry) -> Entry | None:
+        """Updates the entry of a group that was not active. Returns None if it needs a plan."""
+        snapshot, schedulers = self._workload_index.snapshot, self._settings.scheduler_names
+        plan = recounted(View(snapshot, self.topology, schedulers=schedulers), group, old.plan)
+        return replace(old, plan=plan) if plan else None
 
     def _view_at(self, rank: Rank, reads: ReservationReads) -> View:
         earlier = EarlierReservations(self.reservations, rank, reads)

@@ -17,6 +17,8 @@ from respread.planning.cache.dependency_index import (
     FAILED_TARGETS,
     WIDE,
     DependencyIndex,
+    inactive_selectors,
+    inactive_topics,
     repelled_by,
     selectors_of,
 )
@@ -25,7 +27,7 @@ from respread.planning.cache.exposure import Exposure
 from respread.planning.cache.plan_queue import PlanKey, PlanQueue
 from respread.planning.cache.postponements import Postponements
 from respread.planning.cache.ranked_reservations import FIRST_RANK, Rank, Tier
-from respread.planning.cache.settled import SettledGroup, seems_balanced
+from respread.planning.cache.settled import SettledGroup
 from respread.planning.cache.waiting_groups import WaitingGroups
 from respread.planning.scheduler.reservations import Reservation
 from respread.planning.summary import failed_group, urgency
@@ -261,23 +263,26 @@ class PlanCache:
         return self._planner.plan(group, old, siblings, now, no_slot=no_slot)
 
     def recount(self, key: PlanKey, now: float) -> bool:
-        """Does less than `replan`, if the group is settled and stays so. Says whether it did."""
+        """Does less than `replan`, if the group's makeup is known. Says whether it did."""
         settled, old = self._settled.get(key), self.entry(key)
         if settled is None or old is None:
             return False
-        group = new = None
+        group = None
         try:
-            group = settled.now(self._workload_index)
-            if group and seems_balanced(self._snapshot, group, old.plan.measures):
-                new = self._planner.recount(group, old, now)
+            if (group := settled.now(self._workload_index)) is None:
+                return False
+            if (new := self._planner.recount(group, settled.inactive)) is None:
+                new = self._store(self.compute(group, now, picked=False)).entry
+            elif old.active:
+                self._replace(key, new)
+                self.dependencies.update(key, inactive_topics(group), inactive_selectors(group))
+            else:
+                self._entries[key.policy_key][key.workload] = new
+                self.mark_changed([key.policy_key] if new.plan != old.plan else ())
+            self._settled[key] = settled if new.active else settled._replace(inactive=new)
         except Exception as error:
             self.fail(key, group, error, now)
-            return True
-        if new is None or new.plan.wake_at != old.plan.wake_at:
-            return False
-        self._entries[key.policy_key][key.workload] = new
-        if new.plan != old.plan:
-            self.changed.add(key.policy_key)
+        self.enqueue_by_capacity(planned=key)
         return True
 
     def replan(self, key: PlanKey, now: float, *, picked: bool = False) -> PlanResult | None:
@@ -286,7 +291,11 @@ class PlanCache:
         group = None
         try:
             if group := self.group(key):
-                return self._store(self.compute(group, now, picked=picked))
+                result = self._store(self.compute(group, now, picked=picked))
+                entry, index = result.entry, self._workload_index
+                if not entry.active and (settled := SettledGroup.of(index, group, entry)):
+                    self._settled[entry.key] = settled
+                return result
         except Exception as error:
             self.fail(key, group, error, now)
         else:
@@ -304,8 +313,6 @@ class PlanCache:
             if isinstance(topic, str):
                 self._needs_on[topic] = covering(self._needs_on.get(topic), needs)
         self._reserve(result.reservations)
-        if not entry.active and (found := SettledGroup.of(self._workload_index, final.state.group)):
-            self._settled[entry.key] = found
         return result
 
     def fail(self, key: PlanKey, group: Group | None, error: Exception, now: float) -> None:

@@ -1,7 +1,7 @@
-"""Remembers a balanced group's makeup, so that a pod that comes or goes need not form it again."""
+"""Remembers a group's makeup, so that a pod that comes or goes need not form it again."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import product
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from respread.model.group import Group
 from respread.model.objects import Pod
-from respread.model.plan import Measure
-from respread.model.snapshot import Snapshot
+from respread.planning.cache.entries import Entry
+from respread.planning.workloads.overlap import selector_of
 from respread.planning.workloads.platforms import platform_of
+from respread.planning.workloads.replacement import COPIED_FROM_NODE
 from respread.planning.workloads.workload_index import WorkloadIndex
 
-# All that a group's members, rules and template take from a pod.
-_MAKEUP = attrgetter("owner", "labels", "shape")
+# With the labels, all that a group's members, rules and template take from a pod.
+_MAKEUP = attrgetter("owner", "shape")
 
 
 class SettledGroup(NamedTuple):
@@ -23,43 +24,49 @@ class SettledGroup(NamedTuple):
 
     without_pods: Group
     makeup: object
+    ignored: tuple[str, ...]  # keys of labels in which its pods may differ
+    inactive: Entry  # its last entry that was not active
 
     @classmethod
-    def of(cls, index: WorkloadIndex, group: Group) -> "SettledGroup | None":
+    def of(cls, index: WorkloadIndex, group: Group, inactive: Entry) -> "SettledGroup | None":
         member, *others = group.members
-        if others or member.workload is None:
+        if others or member.workload is None or not member.pods:
             return None
-        makeup = _makeup(index.pods(group.namespace, group.name))
-        if makeup is None or not member.pods:
+        ignored = tuple(key for key in COPIED_FROM_NODE if not _reads(group, key))
+        makeup = _makeup(index.pods(group.namespace, group.name), ignored)
+        if makeup is None:
             return None
-        return cls(replace(group, members=(replace(member, pods=()),)), makeup)
+        return cls(replace(group, members=(replace(member, pods=()),)), makeup, ignored, inactive)
 
     def now(self, index: WorkloadIndex) -> Group | None:
         """Returns the group with the pods that it has now, unless one is unlike the others."""
         group, snapshot = self.without_pods, index.snapshot
         pods = index.pods(group.namespace, group.name)
         policy = snapshot.policies.find(group.namespace, group.policy.name)
-        if policy is not group.policy or _makeup(pods) != self.makeup:
+        if policy is not group.policy or _makeup(pods, self.ignored) != self.makeup:
             return None
         group = replace(group, members=(replace(group.members[0], pods=tuple(pods)),))
         return replace(group, platform=platform_of(snapshot, group, index.domain_counts()))
 
 
-def _makeup(pods: Sequence[Pod]) -> object:
+def _reads(group: Group, key: str) -> bool:
+    """Whether a label of the pods has a part in the group's members, rules or template."""
+    if group.template is None or key in group.template.labels:
+        return True
+    spreads = group.pods[0].shape.spreads
+    selectors = (selector_of(group.policy), *(spread.selector for spread in spreads))
+    return any(selector and selector.uses(key) for selector in selectors) or any(
+        key in spread.match_label_keys for spread in spreads
+    )
+
+
+def _makeup(pods: Sequence[Pod], ignored: tuple[str, ...]) -> object:
     """Returns what the pods share, or None if they differ or none is live."""
     found = list(map(_MAKEUP, pods))
-    alike = any(pod.live for pod in pods) and found.count(found[0]) == len(found)
-    return found[0] if alike else None
-
-
-def seems_balanced(snapshot: Snapshot, group: Group, before: Iterable[Measure]) -> bool:
-    """Guesses, from the domains of the last plan. A wrong guess costs only time."""
-    nodes = snapshot.nodes
-    labels = [nodes[pod.node].labels for pod in group.pods if pod.node in nodes and pod.live]
-    for measure in before:
-        key, size = measure.topology_key, len(measure.domains) + measure.unlisted_empty
-        counts = Counter([each.get(key) for each in labels]).values()
-        least = min(counts, default=0) if len(counts) >= size else 0
-        if max(counts, default=0) - least > measure.max_skew and not measure.shares:
-            return False
-    return True
+    if not any(pod.live for pod in pods) or found.count(found[0]) != len(found):
+        return None
+    label_sets = [dict(each) for each in {id(pod.labels): pod.labels for pod in pods}.values()]
+    for labels, key in product(label_sets, ignored):
+        labels.pop(key, None)
+    first = label_sets[0]
+    return (found[0], first) if label_sets.count(first) == len(label_sets) else None

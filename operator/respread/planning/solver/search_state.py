@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import groupby
 from operator import attrgetter
 
 from msgspec import Struct
@@ -17,9 +16,11 @@ from respread.model.shape import Shape
 from respread.planning.scheduler.fit import Filter, Filters, Refusal, filters
 from respread.planning.scheduler.topology import NodeCriteria
 from respread.planning.solver.skew import Mask, Objective, SkewCounter
+from respread.planning.workloads.like_pods import once_for_like_pods
 from respread.planning.workloads.replacement import as_released, successor, successor_like
 
-_ORIGIN = attrgetter("shape", "labels", "claims", "owner")  # all that decides a replacement
+_ORIGIN_FIELDS = ("shape", "claims", "owner")  # with the labels, all that decides a replacement
+_ORIGIN = attrgetter("labels", *_ORIGIN_FIELDS)
 
 
 class SearchMove(Struct, frozen=True):
@@ -176,12 +177,15 @@ class SearchState:
     def _classify(self, movers: Sequence[Pod]) -> None:
         kinds: dict[Hashable, PodClass] = {}
         paths, kind_of, by_node = self.topology_domains.path, self.kind_of, self.movers
-        for _, run in groupby([pod for pod in movers if pod.node in paths], _ORIGIN):
-            alike = list(run)
-            pod, new = alike[0], self.replacement(alike[0])
+
+        def class_of(pod: Pod) -> PodClass:
+            new = self.replacement(pod)
             mask, traits = self.counter.mask(pod), self._traits(new)
             key = (mask, pod.shape, new.shape, traits)
-            kind = kinds.setdefault(key, PodClass(new, mask, traits))
+            return kinds.setdefault(key, PodClass(new, mask, traits))
+
+        counted = [pod for pod in movers if pod.node in paths]
+        for alike, kind in once_for_like_pods(class_of, counted, *_ORIGIN_FIELDS):
             for pod in alike:
                 kind_of[pod.uid] = kind
                 by_node.setdefault(pod.node or "", []).append(pod)

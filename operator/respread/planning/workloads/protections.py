@@ -1,8 +1,5 @@
 """Finds the pods that must not be moved, with the cause and a remedy for each."""
 
-from itertools import groupby
-from operator import attrgetter
-
 from msgspec import Struct
 
 from respread.model import marks
@@ -12,16 +9,16 @@ from respread.model.policy import Allow, Policy
 from respread.model.settings import SCHEDULER_NAMES
 from respread.model.snapshot import Snapshot
 from respread.planning.scheduler.unknown import unknown_input
+from respread.planning.workloads.like_pods import once_for_like_pods
 from respread.planning.workloads.owners import REPLACING_KINDS, top_owner
 from respread.planning.workloads.replacement import known_replacement, successor
 
 SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 _SYSTEM_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 _BY_HAND = "move it by hand"
-_JUDGED_FIELDS = attrgetter(
+_JUDGED_FIELDS = (
     "owner",
     "shape",
-    "labels",
     "claims",
     "mirror",
     "protected_by",
@@ -57,11 +54,13 @@ def protection(
 def protections_of(
     snapshot: Snapshot, group: Group, now: float, schedulers: tuple[str, ...]
 ) -> dict[str, Protection | None]:
-    """Returns each pod's protection or None, by name. Adjacent like pods are checked once."""
+    """Returns each pod's protection or None, by name."""
+
+    def judge(pod: Pod) -> Protection | None:
+        return protection(snapshot, pod, group.policy, now, schedulers)
+
     found: dict[str, Protection | None] = {}
-    for _, run in groupby(group.pods, key=_JUDGED_FIELDS):
-        pods = list(run)
-        result = protection(snapshot, pods[0], group.policy, now, schedulers)
+    for pods, result in once_for_like_pods(judge, group.pods, *_JUDGED_FIELDS):
         found.update(dict.fromkeys([pod.name for pod in pods], result))
     return found
 

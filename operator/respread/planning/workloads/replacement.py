@@ -20,7 +20,7 @@ from respread.model.shape import Requests, Shape
 from respread.model.snapshot import Snapshot
 from respread.planning.workloads.owners import own_labels, top_owner
 
-_COPIED_FROM_NODE = (marks.ZONE, marks.REGION)
+COPIED_FROM_NODE = (marks.ZONE, marks.REGION)
 
 
 def successor(snapshot: Snapshot, pod: Pod) -> Pod:
@@ -159,13 +159,13 @@ def _estimated(snapshot: Snapshot, pod: Pod) -> Pod:
 
 def _before_binding(labels: Labels, template: Template | None) -> Labels:
     """Removes the zone and region labels that binding copies to a pod from Kubernetes 1.35."""
-    if labels.keys().isdisjoint(_COPIED_FROM_NODE):
+    if labels.keys().isdisjoint(COPIED_FROM_NODE):
         return labels
     own = template.labels if template else {}
     return {
-        key: own[key] if key in _COPIED_FROM_NODE else value
+        key: own[key] if key in COPIED_FROM_NODE else value
         for key, value in labels.items()
-        if key not in _COPIED_FROM_NODE or key in own
+        if key not in COPIED_FROM_NODE or key in own
     }
 
 

@@ -1,7 +1,7 @@
 """The workloads of each namespace, their pods, and the policies that select them."""
 
 from collections.abc import Collection
-from itertools import filterfalse, groupby
+from itertools import filterfalse
 from operator import attrgetter
 
 from msgspec import Struct
@@ -11,6 +11,7 @@ from respread.model.group import Member
 from respread.model.objects import Owner, Pod, Workload
 from respread.model.selector import Labels, Selector
 from respread.model.snapshot import Snapshot
+from respread.planning.workloads.like_pods import once_for_like_pods
 from respread.planning.workloads.overlap import holder, selector_of
 from respread.planning.workloads.owners import own_labels, top_owner
 from respread.planning.workloads.rules import domain_counts
@@ -113,8 +114,8 @@ class WorkloadIndex:
         ref = found.ref if found else top or Owner("Pods", policy, api_version="v1")
         selector = self._selectors[namespace, policy]
         if selector.requirements:
-            runs = [list(run) for _, run in groupby(pods, attrgetter("labels"))]
-            pods = [pod for run in runs if selector.matches(own_labels(run[0])) for pod in run]
+            runs = once_for_like_pods(lambda pod: selector.matches(own_labels(pod)), pods)
+            pods = [pod for run, selected in runs if selected for pod in run]
         return Member(ref=ref, workload=found, pods=tuple(pods))
 
     def domain_counts(self) -> dict[str, int]:
@@ -128,9 +129,8 @@ class WorkloadIndex:
         label_sets = [found.template.labels] if found and found.template else []
         for controller in self._controllers[namespace][workload]:
             pods = self.snapshot.pods_of.on((namespace, controller)).values()
-            for (_, mirror), run in groupby(pods, attrgetter("labels", "mirror")):
-                if not mirror:
-                    label_sets.append(own_labels(next(run)))
+            samples = {id(pod.labels): pod for pod in pods if not pod.mirror}
+            label_sets += map(own_labels, samples.values())
         return label_sets
 
     def _top_of(self, namespace: str, controller: str) -> str | None:
