@@ -74,12 +74,16 @@ async def _run_kopf(
     """
     readable = manager.policy_cache.reads_cluster_policies
 
+    async def is_readable() -> bool:
+        await manager.state.wait_for(lambda: readable() is not None)
+        return bool(readable())
+
     async def readable_differs_from(cluster: bool) -> None:
-        await manager.state.wait_for(lambda: readable() not in (None, cluster))
+        while await is_readable() == cluster:
+            await manager.policy_cache.until_readable_changes()
 
     while True:
-        await manager.state.wait_for(lambda: readable() is not None)
-        cluster = bool(readable())
+        cluster = await is_readable()
         plurals = [marks.PLURAL, marks.CLUSTER_PLURAL] if cluster else [marks.PLURAL]
         if await _are_served(manager.api, plurals):
             tasks = await kopf.spawn_tasks(

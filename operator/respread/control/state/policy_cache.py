@@ -105,6 +105,7 @@ class PolicyCache:
         self.cluster_policies = ClusterPolicies(state, operator_namespace)
         self._lagging: set[PolicyKey] = set()
         self._behind = asyncio.Event()
+        self._readable_changed = asyncio.Event()
         # Called for a policy whose stored status may have changed.
         self.status_listeners: list[Callable[[PolicyKey], None]] = []
         path = f"/apis/{marks.API_VERSION}/{marks.PLURAL}"
@@ -128,7 +129,13 @@ class PolicyCache:
             return None
         return marks.CLUSTER_KIND not in self._state.snapshot.unreadable
 
+    async def until_readable_changes(self) -> None:
+        """Returns when `reads_cluster_policies` has turned from true to false, or back."""
+        self._readable_changed.clear()
+        await self._readable_changed.wait()
+
     def _note_readable(self, readable: bool) -> None:
+        self._readable_changed.set()
         if readable:
             self._state.remove(UnreadableKind(name=marks.CLUSTER_KIND))
         else:
