@@ -125,9 +125,9 @@ class _StatusWrites:
         self.largest = 0
         self._versions = itertools.count(10**7)
 
-    async def patch(self, path: str, operations: list[Json], _: str) -> Json:
+    async def patch(self, path: str, operations: bytes, _: str) -> Json:
         self.times.setdefault(path, []).append(time.monotonic())
-        sent = msgspec.json.encode(operations[-1]["value"])
+        sent = msgspec.json.decode(operations, type=list[dict[str, msgspec.Raw]])[-1]["value"]
         self.largest = max(self.largest, len(sent))
         body: Json = msgspec.json.decode(self.policies[path])
         body["metadata"]["resourceVersion"] = next(self._versions)

@@ -104,7 +104,8 @@ class Leader:
         assert path == "/apis/respread.io/v1alpha1/clusterspreadpolicies/all/status"
         self.writes.append(elapsed())
         metadata = STORED["metadata"] | {"resourceVersion": len(self.writes) + 1}
-        return STORED | {"metadata": metadata, "status": operations[-1]["value"]}
+        status = msgspec.json.decode(operations)[-1]["value"]
+        return STORED | {"metadata": metadata, "status": status}
 
     def plan(self, number, *groups):
         namespace = f"team-{number}"

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from respread.control.context import Context
 from respread.control.observability.metrics import Metrics
 from respread.control.reconcilers.events import EventReconciler
-from respread.control.reconcilers.status import LARGE_STATUS, StatusReconciler
+from respread.control.reconcilers.status import COUNTS_DELAY, LARGE_STATUS, StatusReconciler
 from respread.control.state.cluster_state import ClusterState
 from respread.control.state.policy_cache import PolicyCache
 from respread.control.workqueue import Tasks
@@ -64,7 +64,7 @@ class Leader:
             self.failures -= 1
             raise ApiError(503, "not now")
         self.writes += 1
-        return self._body(operations[-1]["value"])
+        return self._body(msgspec.json.decode(operations)[-1]["value"])
 
     def _body(self, status):
         self.version += 1
@@ -120,6 +120,16 @@ async def test_counts_that_change_back_are_not_written():
     await leader.plans(group(2, 2))
     await asyncio.sleep(2 * MOST_LAG)
     assert leader.writes == 1
+
+
+@on_virtual_time
+async def test_a_pod_that_is_being_replaced_when_counts_are_due_is_waited_for():
+    leader = await balanced()
+    await leader.plans(group(1, 2))
+    await leader.plans(group(2, 2), wait=COUNTS_DELAY - 2)
+    await leader.plans(group(1, 2, pending=1), wait=2)
+    await leader.plans(group(2, 2), wait=2 * MOST_LAG)
+    assert (leader.writes, leader.pods) == (1, [4])
 
 
 @pytest.mark.parametrize(

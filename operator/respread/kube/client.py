@@ -168,7 +168,7 @@ class Api:
                 response = await pool.request(
                     method,
                     url,
-                    data=None if body is None else json.dumps(body),
+                    data=body if body is None or isinstance(body, bytes) else json.dumps(body),
                     headers={"Content-Type": "application/json", **(headers or {})},
                     timeout=limits,
                 )

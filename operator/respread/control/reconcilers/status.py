@@ -30,6 +30,8 @@ MANY_GROUPS = 1000
 MANY_GROUPS_WRITE_INTERVAL = 3.0
 # Counts may lag by 30 s, planning and the write included. Most changes undo themselves by then.
 COUNTS_DELAY = 25.0
+# Counts caught while a pod is being replaced would stay wrong until a second write.
+PENDING_DELAY = 2.5
 
 
 class _Verified(NamedTuple):
@@ -124,6 +126,9 @@ class StatusReconciler:
 
     async def _write_counts_later(self, key: PolicyKey) -> None:
         await asyncio.sleep(COUNTS_DELAY)
+        plan = self._context.fleet.plan(*key)
+        if plan and any(group.pending for group in plan.groups):
+            await asyncio.sleep(PENDING_DELAY)
         self._delayed.remove(key)
         self._verified.pop(key, None)
         self.add(key)
@@ -131,10 +136,8 @@ class StatusReconciler:
     async def _write(self, key: PolicyKey, uid: str, status: Status) -> bool:
         """Stores the status. Returns False if the policy has been deleted or made again."""
         path = f"{policy_path(key)}/status"
-        patch = [
-            {"op": "test", "path": "/metadata/uid", "value": uid},
-            {"op": "add", "path": "/status", "value": msgspec.to_builtins(status)},
-        ]
+        test = {"op": "test", "path": "/metadata/uid", "value": uid}
+        patch = msgspec.json.encode([test, {"op": "add", "path": "/status", "value": status}])
         try:
             self._policies.receive(await self._context.api.patch(path, patch, JSON_PATCH))
         except ApiError as error:
