@@ -49,6 +49,31 @@ def test_a_plan_follows_the_pod_that_turns_ready_on_another_platform():
     assert fleet.group_plan(NAMESPACE, "Deployment/web").moves
 
 
+@pytest.mark.parametrize("proven_later", [False, True])
+@pytest.mark.parametrize("how", ["turns unready", "has terminated"])
+def test_a_balanced_plan_follows_the_loss_of_a_platforms_last_proof(how, proven_later):
+    cluster = mixed(hosts(1, 1, 1), n3=ARM)
+    cluster.changing_pods(on="n3", node="n1" if proven_later else "n3")
+    fleet = Fleet(cluster.snapshot, cluster.settings)
+    cluster.listeners.append(fleet.note)
+
+    def domains():
+        while fleet.due(NOW):
+            fleet.step(NOW)
+        return list(fleet.group_plan(NAMESPACE, "Deployment/web").measures[0].domains)
+
+    domains()
+    if proven_later:
+        cluster.changing_pods(on="n1", count=1, node="n3")
+    cluster.changing_pods(on="n3", terminating=how == "has terminated")
+    assert domains() == ["n1", "n2", "n3"]
+    if how == "has terminated":
+        cluster.remove(*cluster.pods(on="n3"))
+    else:
+        cluster.changing_pods(on="n3", ready_since=None)
+    assert domains() == ["n1", "n2"]
+
+
 @pytest.mark.parametrize(
     "cluster",
     [

@@ -290,11 +290,12 @@ class Fleet:
         waiting = {name for name in changes.workloads if self._may_wait(name, now)}
         self._touched.update(dict.fromkeys(changes.workloads - waiting))
         for name in changes.readiness:
-            active = [entry.key for entry in self._entries_of(name) if entry and entry.active]
-            if active and self._may_wait(name, now):
+            entries = filter(None, self._entries_of(name))
+            keys = [entry.key for entry in entries if entry.active or entry.spans_platforms]
+            if keys and self._may_wait(name, now):
                 waiting.add(name)
             else:
-                cache.enqueue(active, urgent=True, only_pods=True)
+                cache.enqueue(keys, urgent=True, only_pods=True)
         watching = filter(None, map(cache.entry, changes.if_active))
         counting = filter(None, map(cache.entry, changes.counting))
         concerned = (

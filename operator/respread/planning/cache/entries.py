@@ -39,6 +39,7 @@ from respread.planning.solver.in_flight import with_moves_done
 from respread.planning.summary import urgency
 from respread.planning.workloads.budget_index import BudgetIndex
 from respread.planning.workloads.groups import workloads_in
+from respread.planning.workloads.platforms import spans_platforms
 from respread.planning.workloads.protections import protections_of
 from respread.planning.workloads.replacement import next_template
 from respread.planning.workloads.workload_index import WorkloadIndex
@@ -55,6 +56,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     urgency: tuple[int, int, str]  # kept, since a policy may have thousands of groups to sort
     gaining_since: float | None = None
     active: bool = True
+    spans_platforms: bool = False  # readiness concerns it, even if it is not active
     wants_slot: bool = False  # its next move may start, or would if a slot were free
     reserved_at: tuple[Rank, ...] = ()
     layout_after: Mapping[str, int] | None = None  # under `colocate`
@@ -175,6 +177,7 @@ class GroupPlanner:
             urgency=urgency(plan),
             gaining_since=group_plan.gaining_since(final, fleet),
             active=active,
+            spans_platforms=not active and spans_platforms(snapshot, group),
             wants_slot=plan.may_move or _lacks_only_a_slot(final, fleet),
             reserved_at=tuple(share.reservations),
             layout_after=final.solution.layout_after if colocates else None,
@@ -186,7 +189,9 @@ class GroupPlanner:
         """Updates the entry of a group that was not active. Returns None if it needs a plan."""
         snapshot, schedulers = self._workload_index.snapshot, self._settings.scheduler_names
         plan = recounted(View(snapshot, self.topology, schedulers=schedulers), group, old.plan)
-        return replace(old, plan=plan) if plan else None
+        if plan is None:
+            return None
+        return replace(old, plan=plan, spans_platforms=spans_platforms(snapshot, group))
 
     def _view_at(self, rank: Rank, reads: ReservationReads) -> View:
         earlier = EarlierReservations(self.reservations, rank, reads)

@@ -59,6 +59,12 @@ def awaits_proof(snapshot: Snapshot, group: Group) -> bool:
     return any(node and not on_platform(node, group.platform) for node in nodes)
 
 
+def spans_platforms(snapshot: Snapshot, group: Group) -> bool:
+    """Whether the group's platform could change just as a pod turns Ready, unready or goes."""
+    several = any(len(each.values) > 1 for each in group.platform.requirements)
+    return several or awaits_proof(snapshot, group)
+
+
 def _values_under(snapshot: Snapshot, pods: list[Pod], key: str, most: int) -> set[str]:
     """Returns the values that a label has on the pods' nodes, of which there are only so many."""
     found: set[str] = set()
