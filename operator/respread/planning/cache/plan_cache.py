@@ -278,7 +278,8 @@ class PlanCache:
                 self.dependencies.update(key, inactive_topics(group), inactive_selectors(group))
             else:
                 self._entries[key.policy_key][key.workload] = new
-                self.mark_changed([key.policy_key] if new.plan != old.plan else ())
+                if new.plan != old.plan:
+                    self.changed.add(key.policy_key)
             self._settled[key] = settled if new.active else settled._replace(inactive=new)
         except Exception as error:
             self.fail(key, group, error, now)

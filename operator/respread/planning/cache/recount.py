@@ -9,6 +9,7 @@ from respread.model.reasons import Reason
 from respread.planning.group_plan import message_for
 from respread.planning.scheduler.view import View
 from respread.planning.solver.advice.collect import advice_for
+from respread.planning.solver.in_flight import with_moves_done
 from respread.planning.solver.skew import SkewCounter
 from respread.planning.solver.uncounted import with_hidden_trouble
 from respread.planning.summary import skews
@@ -26,9 +27,8 @@ def recounted(view: View, group: Group, plan: GroupPlan) -> GroupPlan | None:
         return None
     if any(p.unschedulable_since is not None or p.protected_until is not None for p in pods):
         return None
-    live = [pod for pod in pods if not pod.terminating]
-    bound = [pod for pod in live if pod.node]
-    counter = SkewCounter(view, group, bound, ())
+    counted = with_moves_done(view, group, ())
+    counter = SkewCounter(view, group, counted.pods, ())
     # On any other node a pod could need evacuating, go uncounted or widen the platform.
     usable = counter.topology_domains.position.keys()
     if not (counter.content and usable >= {pod.node for pod in pods if pod.node}):
@@ -41,8 +41,8 @@ def recounted(view: View, group: Group, plan: GroupPlan) -> GroupPlan | None:
     return replace(
         plan,
         message=message_for(group, skews(measures)),
-        pods=len(bound),
-        pending=len(live) - len(bound),
+        pods=len(counted.pods),
+        pending=len(counted.pending),
         measures=measures,
         layout=counter.nodes(),
         advice=advice_for(counter, group, measures),

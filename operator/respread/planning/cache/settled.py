@@ -1,7 +1,6 @@
 """Remembers a group's makeup, so that a pod that comes or goes need not form it again."""
 
 from collections.abc import Sequence
-from itertools import product
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -65,8 +64,6 @@ def _makeup(pods: Sequence[Pod], ignored: tuple[str, ...]) -> object:
     found = list(map(_MAKEUP, pods))
     if not any(pod.live for pod in pods) or found.count(found[0]) != len(found):
         return None
-    label_sets = [dict(each) for each in {id(pod.labels): pod.labels for pod in pods}.values()]
-    for labels, key in product(label_sets, ignored):
-        labels.pop(key, None)
-    first = label_sets[0]
-    return (found[0], first) if label_sets.count(first) == len(label_sets) else None
+    label_sets = {id(pod.labels): pod.labels for pod in pods}.values()
+    first, *others = ({k: v for k, v in each.items() if k not in ignored} for each in label_sets)
+    return (found[0], first) if all(each == first for each in others) else None
