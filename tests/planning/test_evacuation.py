@@ -20,7 +20,7 @@ from tests.planning.builders import (
     shape,
     zones,
 )
-from tests.planning.test_fleet import WEB, following
+from tests.planning.test_fleet import WEB, following, settle
 from tests.planning.test_hpas import hpa, reading
 from tests.planning.warming import node_arrives, reconcile, wanted
 from tests.planning.weighing import CAPACITY, mixed, pods_by
@@ -215,8 +215,7 @@ def test_a_stored_plan_follows_the_budget():
     fleet = following(cluster)
     assert not fleet.group_plan(NAMESPACE, WEB).moves
     cluster.with_budget(allowed=0, healthy=1, desired=1)
-    while fleet.due(NOW):
-        fleet.step(NOW)
+    settle(fleet)
     assert fleet.group_plan(NAMESPACE, WEB).may_move
 
 

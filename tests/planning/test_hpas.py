@@ -13,6 +13,7 @@ from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.planning.fleet import Fleet
 from tests.planning.builders import NAMESPACE, NOW, hosts, plan_for
+from tests.planning.test_fleet import settle
 
 UNREADABLE = UnreadableKind(name=HPA_KIND)
 
@@ -106,18 +107,17 @@ def test_a_reading_wakes_a_plan_only_if_it_changes_the_answer():
     fleet = Fleet(cluster.snapshot, cluster.settings, one_shot=True)
     cluster.listeners.append(fleet.note)
 
-    def settle():
-        while fleet.due(NOW):
-            fleet.step(NOW)
+    def plan():
+        settle(fleet)
         return fleet.group_plan(NAMESPACE, "Deployment/web")
 
-    assert settle().reason is Reason.SURGE_BLOCKED
+    assert plan().reason is Reason.SURGE_BLOCKED
     cluster.put(hpa(reading("memory", 84)))
     assert not fleet.due(NOW)
     cluster.put(hpa(reading("memory", 60)))
-    assert settle().may_move
+    assert plan().may_move
     cluster.remove(hpa()).put(UNREADABLE)
-    assert "HorizontalPodAutoscalers may not be read" in settle().advice[-1]
+    assert "HorizontalPodAutoscalers may not be read" in plan().advice[-1]
 
 
 def recorded(cluster):

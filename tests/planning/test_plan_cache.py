@@ -20,6 +20,7 @@ from respread.planning.fleet import Fleet, plan_all
 from respread.planning.workloads.groups import group_around
 from respread.planning.workloads.workload_index import WorkloadIndex
 from tests.planning.builders import NOW, Cluster, app, hard, owner, shape, soft, term
+from tests.planning.test_fleet import following, settle
 
 APPS = ("api", "db", "web")
 SPACES = ("east", "west")
@@ -330,24 +331,21 @@ def test_replacing_a_pod_plans_only_a_skewed_group_and_never_forms_it_again(zone
     cluster.with_workload("web", {"a1": 2, "b1": 1, "c1": 1}).with_policy("web", keys=(ZONE,))
     for pod in cluster.pods("web"):
         cluster.put(replace(pod, **on(pod, pod.node)))
-    fleet = Fleet(cluster.snapshot, cluster.settings)
-    cluster.listeners.append(fleet.note)
+    fleet = following(cluster)
 
-    def settle():
-        while fleet.due(NOW):
-            fleet.step(NOW)
+    def reason():
+        settle(fleet)
         return fleet.plan(cluster.namespace, "web").reason
 
-    settle()
     planned, plan = [], GroupPlanner.plan
     monkeypatch.setattr(plan_cache, "group_around", None)
     monkeypatch.setattr(GroupPlanner, "plan", lambda *a, **kw: planned.append(1) or plan(*a, **kw))
     old = next(pod for pod in cluster.pods("web") if pod.node[0] == zone)
     new = replace(old, name="web-new", uid="web-new")
     cluster.put(replace(old, terminating=True), replace(new, **on(new, None)))
-    assert settle().balanced is (zone == "a")
+    assert reason().balanced is (zone == "a")
     cluster.put(new)
-    assert settle() is Reason.WITHIN_MAX_SKEW
+    assert reason() is Reason.WITHIN_MAX_SKEW
     assert len(planned) == (zone == "c")
 
 

@@ -10,6 +10,7 @@ from respread.model.selector import NodeTerm, Requirement, Selector
 from respread.planning.fleet import Fleet
 from respread.planning.workloads.replacement import successor
 from tests.planning.builders import NAMESPACE, NOW, hard, hosts, plan_for, shape, soft, zones
+from tests.planning.test_fleet import following, settle
 
 USUAL = {OS: "linux", ARCH: "amd64"}
 ARM, WINDOWS = {ARCH: "arm64"}, {OS: "windows"}
@@ -40,12 +41,10 @@ def test_a_ready_pod_proves_a_platform_and_an_unready_one_does_not():
 
 def test_a_plan_follows_the_pod_that_turns_ready_on_another_platform():
     cluster = mixed(hosts(3, 1, 0), n2=ARM, n3=ARM).changing_pods(on="n2", ready_since=None)
-    fleet = Fleet(cluster.snapshot, cluster.settings)
-    cluster.listeners.append(fleet.note)
+    fleet = following(cluster)
     for ready_since in (None, NOW - 100):
         cluster.changing_pods(on="n2", ready_since=ready_since)
-        while fleet.due(NOW):
-            fleet.step(NOW)
+        settle(fleet)
     assert fleet.group_plan(NAMESPACE, "Deployment/web").moves
 
 
@@ -54,15 +53,12 @@ def test_a_plan_follows_the_pod_that_turns_ready_on_another_platform():
 def test_a_balanced_plan_follows_the_loss_of_a_platforms_last_proof(how, proven_later):
     cluster = mixed(hosts(1, 1, 1), n3=ARM)
     cluster.changing_pods(on="n3", node="n1" if proven_later else "n3")
-    fleet = Fleet(cluster.snapshot, cluster.settings)
-    cluster.listeners.append(fleet.note)
+    fleet = following(cluster)
 
     def domains():
-        while fleet.due(NOW):
-            fleet.step(NOW)
+        settle(fleet)
         return list(fleet.group_plan(NAMESPACE, "Deployment/web").measures[0].domains)
 
-    domains()
     if proven_later:
         cluster.changing_pods(on="n1", count=1, node="n3")
     cluster.changing_pods(on="n3", terminating=how == "has terminated")

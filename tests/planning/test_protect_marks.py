@@ -9,7 +9,8 @@ from respread.model.objects import Namespace
 from respread.model.reasons import Reason
 from respread.planning.fleet import Fleet
 from tests.control.leader import WEB, with_move
-from tests.planning.builders import NAMESPACE, NOW, hosts, plan_for, zones
+from tests.planning.builders import NAMESPACE, hosts, plan_for, zones
+from tests.planning.test_fleet import settle
 
 MARKS = {
     "Deployment/web": lambda c, on: c.changing_workload(protected=on),
@@ -47,8 +48,7 @@ def test_a_plan_names_the_mark_and_follows_it_on_and_off(where):
     cluster.listeners.append(fleet.note)
     for marked in (False, True, False):
         MARKS[where](cluster, marked)
-        while fleet.due(NOW):
-            fleet.step(NOW)
+        settle(fleet)
         plan = fleet.group_plan(*WEB)
         assert (plan.reason is Reason.PODS_PROTECTED, bool(plan.moves)) == (marked, not marked)
         assert (f"Remove {PROTECT} from {where}" in plan.message) == marked

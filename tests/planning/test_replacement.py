@@ -19,7 +19,6 @@ from respread.planning.workloads.owners import top_owner
 from respread.planning.workloads.replacement import as_released, learned_from, successor
 from tests.planning.builders import (
     NAMESPACE,
-    NOW,
     after,
     app,
     hard,
@@ -29,6 +28,7 @@ from tests.planning.builders import (
     term,
     zones,
 )
+from tests.planning.test_fleet import settle
 
 NAME_LABEL = "statefulset.kubernetes.io/pod-name"
 IN_A_OR_B = tuple(NodeTerm(Selector.of({ZONE: zone})) for zone in "ab")
@@ -246,8 +246,7 @@ def test_room_that_is_freed_for_the_larger_replacement_wakes_the_plan():
     cluster.listeners.append(fleet.note)
 
     def reason():
-        while fleet.due(NOW):
-            fleet.step(NOW)
+        settle(fleet)
         return fleet.plan(NAMESPACE, "web").reason
 
     assert reason() is Reason.REBALANCING

@@ -13,6 +13,7 @@ from respread.planning import group_plan
 from respread.planning.fleet import Fleet, plan_all
 from respread.planning.solver import candidates
 from tests.planning.builders import NOW, Cluster, after, shape, term
+from tests.planning.test_fleet import settle
 
 WEB = "Deployment/web"
 
@@ -37,11 +38,6 @@ def plans(cluster):
 
 def moves(cluster):
     return {name: len(plan.moves) for name, plan in plans(cluster).items()}
-
-
-def settle(fleet):
-    while fleet.due(NOW):
-        fleet.step(NOW)
 
 
 def test_a_large_workload_leaves_a_small_one_the_room_to_survive():
