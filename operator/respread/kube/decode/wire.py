@@ -183,7 +183,7 @@ def own_labels(labels: dict[str, str]) -> Labels:
     return {shared(key): shared(labels[key]) for key in sorted(labels)}
 
 
-@lru_cache(maxsize=8192)  # As a key, JSON takes a fifth of the memory that the strings would.
+@lru_cache(maxsize=8192)  # As a key, JSON takes under half the memory that the strings would.
 def _labels(encoded: bytes) -> Labels:
     return own_labels(json.decode(encoded))
 
