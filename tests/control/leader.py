@@ -9,7 +9,7 @@ import asyncio
 from msgspec.structs import replace
 
 from respread.control.context import Context
-from respread.control.moves import concurrent_scaling, executor, removal, retirement, undo
+from respread.control.moves import executor, removal, retirement, undo
 from respread.control.moves.queue import MoveQueue
 from respread.control.observability.metrics import Metrics
 from respread.control.state.cluster_state import ClusterState
@@ -197,7 +197,7 @@ class Leader:
         put(dry_runs, "create_replacement", create_replacement)
         for write in ("patch", "nomination", "release", "eviction", "deletion"):
             put(dry_runs, f"{write}_refusal", accepted)
-        for module in (executor, retirement, concurrent_scaling, undo):
+        for module in (executor, retirement, undo):
             put(module, "live_pod", live_pod)
 
 

@@ -49,6 +49,7 @@ def target(cluster, operators):
     made = pod(
         "it", labels={marks.TEMPLATE_HASH: "x", marks.PLACEHOLDER_FOR: "web"}, pod_spec=GATED
     )
+    made["metadata"]["annotations"] = {marks.OUR_COST: "-4"}
     kind = {"apiVersion": marks.API_VERSION, "kind": marks.KIND, "controller": True}
     made["metadata"]["ownerReferences"] = [kind | {"name": "web", "uid": owner["uid"]}]
     return KINDS["Pod"].convert(cluster.apply(made)).item

@@ -78,6 +78,11 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
         return not (self.terminating or self.finished)
 
     @property
+    def foreign_cost(self) -> int | None:
+        """The deletion cost, if another has set it."""
+        return None if self.cost_is_ours else self.deletion_cost
+
+    @property
     def released(self) -> bool:
         return marks.RELEASED in self.labels
 

@@ -3,7 +3,6 @@
 from respread.control.context import Context
 from respread.control.moves.observed import ObservedMove
 from respread.control.moves.progress import Progress
-from respread.control.state.live_check import live_pod
 from respread.kube.client import ApiError
 from respread.kube.refusals import lasting
 from respread.kube.resources import pods
@@ -92,7 +91,7 @@ class ConcurrentScaling:
         pod, owner = self._observed.replacement, self._observed.move.owner
         if pod is None or owner.kind != "ReplicaSet" or self._cost_tries >= COST_TRIES:
             return False
-        return pod.deletion_cost is None or pod.cost_is_ours
+        return pod.foreign_cost is None
 
     async def restore_cost(self) -> None:
         """Take our cost off the replacement, and put back one that its user had set."""
@@ -101,10 +100,8 @@ class ConcurrentScaling:
         known = self._observed.pod(move.replacement, move.replacement_uid)
         if known is None or not (self._cost_tries or known.cost_marked):
             return
-        pod = await live_pod(api, known.namespace, known.name, known.uid)
         try:
-            if pod and pod.cost_marked:
-                await pods.clear_cost(api, pod, move.replacement_cost)
+            await pods.clear_cost(api, known, move.replacement_cost)
         except ApiError as error:
             # The reconciler of deletion costs goes on trying.
             self._warn(f"clear the deletion cost of {known.name}", error)

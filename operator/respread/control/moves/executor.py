@@ -192,7 +192,7 @@ class MoveExecutor:
             Step.PLACING,
             replacement=pod.name,
             replacement_uid=pod.uid,
-            replacement_cost=None if pod.cost_is_ours else pod.deletion_cost,
+            replacement_cost=pod.foreign_cost,
         )
 
     async def _begin(self) -> None:

@@ -31,8 +31,7 @@ async def reconcile_deletion_costs(context: Context, namespace: str) -> None:
             continue
         if pod.owner in refused or _belongs_to_a_move(context, pod):
             continue
-        foreign = pod.deletion_cost is not None and not pod.cost_is_ours
-        cost = None if foreign or pod.finished else wanted.get(name)
+        cost = None if pod.foreign_cost is not None or pod.finished else wanted.get(name)
         try:
             with reporting_refusal(context, pod, f"write the deletion cost of {name}"):
                 if cost is not None and pod.deletion_cost != cost:

@@ -3,11 +3,9 @@
 It never sets `spec.unschedulable`, which is the administrator's.
 """
 
-from functools import partial
-
 from respread.kube.client import Api, Json
 from respread.kube.decode import KINDS
-from respread.kube.refusals import write_unless
+from respread.kube.resources.compare_and_swap import compare_and_swap
 from respread.model import marks
 
 
@@ -20,21 +18,15 @@ async def reopen(api: Api, node: str, move_id: str) -> None:
 
 
 async def _set_taint(api: Api, node: str, move_id: str, *, closed: bool) -> None:
-    # Taints can only be replaced as a whole, so the write is a compare-and-swap.
-    path = KINDS["Node"].path(name=node)
-    while (live := await api.find(path)) is not None:
+    def patch_for(live: Json) -> Json | None:
         taints = live["spec"].get("taints") or []
         ours = [t.get("value", "") for t in taints if t["key"] == marks.CLOSED_TAINT]
         if (move_id in ours) == closed:
-            return
+            return None
         wanted = [taint for taint in taints if taint["key"] != marks.CLOSED_TAINT]
         if closed:
             wanted.append({"key": marks.CLOSED_TAINT, "value": move_id, "effect": "NoSchedule"})
-        version = live["metadata"]["resourceVersion"]
-        patch = {"metadata": {"resourceVersion": version}, "spec": {"taints": wanted or None}}
-        if await write_unless(api, path, api.patch(path, patch), partial(_changed, version)):
-            return
+        return {"spec": {"taints": wanted or None}}
 
-
-def _changed(version: str, live: Json | None) -> bool:
-    return live is None or live["metadata"]["resourceVersion"] != version
+    # Taints can only be replaced as a whole.
+    await compare_and_swap(api, KINDS["Node"].path(name=node), patch_for)

@@ -1,13 +1,16 @@
 """Writes to pods. Each names the pod's UID, so none can reach another pod of the same name."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from respread.kube.client import JSON_PATCH, STRATEGIC, Api, ApiError, Json
 from respread.kube.decode import KINDS
 from respread.kube.refusals import Refusal, classify, write_unless
+from respread.kube.resources.compare_and_swap import compare_and_swap
 from respread.model import marks
 from respread.model.objects import Owner, Pod
+
+Annotations = dict[str, str | None]  # None removes one
 
 
 def path(pod: Pod) -> str:
@@ -21,6 +24,12 @@ async def write(api: Api, pod: Pod, request: Awaitable[object]) -> bool:
 
 def _gone(pod: Pod, live: Json | None) -> bool:
     return live is None or live["metadata"]["uid"] != pod.uid
+
+
+def _decoded(live: Json) -> Pod:
+    pod = KINDS["Pod"].convert(live).item
+    assert isinstance(pod, Pod)
+    return pod
 
 
 class Eviction(NamedTuple):
@@ -58,8 +67,7 @@ async def _change_controller(
     live = await api.find(path(pod))
     if live is None:
         return False
-    seen = KINDS["Pod"].convert(live).item
-    assert isinstance(seen, Pod)
+    seen = _decoded(live)
     if (seen.uid, seen.live, seen.owner, seen.labels) != (pod.uid, pod.live, pod.owner, pod.labels):
         return False
     metadata = live["metadata"]
@@ -122,18 +130,41 @@ async def lift_gate(api: Api, pod: Pod) -> None:
 
 
 async def set_cost(api: Api, pod: Pod, cost: int) -> None:
-    await annotate(api, pod, {marks.DELETION_COST: str(cost), marks.OUR_COST: str(cost)})
+    """Set our cost, unless another has set one that `pod` does not show."""
+
+    def annotations_for(live: Pod) -> Annotations:
+        if live.foreign_cost not in (None, pod.foreign_cost):
+            return {}
+        return {marks.DELETION_COST: str(cost), marks.OUR_COST: str(cost)}
+
+    await _annotate_latest(api, pod, annotations_for)
 
 
 async def clear_cost(api: Api, pod: Pod, previous: int | None = None) -> None:
     """Remove our cost, or put `previous` back. One that another has set since stays."""
-    annotations: dict[str, str | None] = {marks.OUR_COST: None}
-    if pod.cost_is_ours:
-        annotations[marks.DELETION_COST] = None if previous is None else str(previous)
-    await annotate(api, pod, annotations)
+
+    def annotations_for(live: Pod) -> Annotations:
+        annotations: Annotations = {marks.OUR_COST: None} if live.cost_marked else {}
+        if live.cost_is_ours:
+            annotations[marks.DELETION_COST] = None if previous is None else str(previous)
+        return annotations
+
+    await _annotate_latest(api, pod, annotations_for)
 
 
-async def annotate(api: Api, pod: Pod, annotations: dict[str, str | None]) -> None:
+async def _annotate_latest(
+    api: Api, pod: Pod, annotations_for: Callable[[Pod], Annotations]
+) -> None:
+    """Annotate the pod as it is now: the cache may not show another's write yet."""
+
+    def patch_for(live: Json) -> Json | None:
+        annotations = {} if _gone(pod, live) else annotations_for(_decoded(live))
+        return {"metadata": {"annotations": annotations}} if annotations else None
+
+    await compare_and_swap(api, path(pod), patch_for)
+
+
+async def annotate(api: Api, pod: Pod, annotations: Annotations) -> None:
     patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
     await write(api, pod, api.patch(path(pod), patch))
 

@@ -50,8 +50,8 @@ def wanted_costs(view: View, group: Group) -> dict[str, int]:
 
 def _costs_within(view: View, group: Group, member: Member, pods: list[Pod]) -> dict[str, int]:
     """Returns the costs for one ReplicaSet's pods. Costs are never compared across ReplicaSets."""
-    ours = [pod for pod in pods if _foreign_cost(pod) is None]
-    allowed = _allowed_costs([_foreign_cost(pod) for pod in pods], len(pods))
+    ours = [pod for pod in pods if pod.foreign_cost is None]
+    allowed = _allowed_costs([pod.foreign_cost for pod in pods], len(pods))
     if not (ours and allowed):
         return {}
     enough_costs = len(allowed) >= len(ours)
@@ -72,10 +72,6 @@ def _costs_within(view: View, group: Group, member: Member, pods: list[Pod]) -> 
 
 def _counted(pod: Pod) -> bool:
     return pod.live and pod.node is not None
-
-
-def _foreign_cost(pod: Pod) -> int | None:
-    return None if pod.cost_is_ours else pod.deletion_cost
 
 
 def _allowed_costs(foreign: Sequence[int | None], pods: int) -> range:
@@ -108,7 +104,7 @@ def _ranks(
     order = weighted_order if weighted else keep_order
     ranks = []
     for ready in (True, False):
-        tier = {pod.name: _foreign_cost(pod) for pod in pods if pod.ready is ready}
+        tier = {pod.name: pod.foreign_cost for pod in pods if pod.ready is ready}
         ours = {name: located[name] for name, cost in tier.items() if cost is None}
         keep([name for name, cost in tier.items() if cost is not None and cost >= 0])
         ranks += order(kept, ours, current)

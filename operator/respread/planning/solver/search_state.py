@@ -54,7 +54,7 @@ class PodClass:
 
 def reluctance(pod: Pod) -> tuple[int, int, bool]:
     """Returns a sort key that puts first the pod that should move first."""
-    cost = 0 if pod.cost_is_ours else pod.deletion_cost or 0
+    cost = pod.foreign_cost or 0
     # An unready pod is the one that a scale-in drops, so moving it may be for nothing.
     return pod.shape.priority, cost, pod.ready_since is None
 
