@@ -1,5 +1,6 @@
 """`respread run`: reads the flags, logs in and starts the operator."""
 
+import asyncio
 import os
 import re
 import secrets
@@ -159,6 +160,7 @@ def run(**flags: Any) -> None:
     kubeconfig, context = flags["kubeconfig"], flags["context"]
 
     async def operate() -> None:
+        asyncio.get_running_loop().set_exception_handler(logs.log_loop_error)
         options = _options(flags, inside=Login(kubeconfig, context).in_pod)
         events = KopfEventSink()
         manager: Manager

@@ -1,7 +1,9 @@
 """Sends our log lines and the libraries' through structlog, as one stream."""
 
+import asyncio
 import logging
 import sys
+from typing import Any
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
@@ -52,6 +54,15 @@ def configure(level: str = "info", *, as_json: bool, colors: bool = False) -> No
     logging.basicConfig(handlers=[handler], level=max(threshold, logging.WARNING), force=True)
     logging.getLogger("respread").setLevel(threshold)
     logging.captureWarnings(capture=True)
+
+
+def log_loop_error(loop: asyncio.AbstractEventLoop, report: dict[str, Any]) -> None:
+    """Logs what the event loop reports, but for a write to a connection that it has closed.
+
+    uvloop makes one when a request is cancelled just as its TLS handshake ends.
+    """
+    if not str(report.get("exception")).endswith("the handler is closed"):
+        loop.default_exception_handler(report)
 
 
 def _shorten(_logger: WrappedLogger, _method: str, entry: EventDict) -> EventDict:
