@@ -1,7 +1,6 @@
 """What the event loop's own error reports leave in the log."""
 
 import asyncio
-import select
 import socket
 import ssl
 from datetime import UTC, datetime
@@ -30,8 +29,8 @@ def test_a_request_cancelled_as_its_handshake_ends_logs_nothing(caplog, tmp_path
                 asyncio.Protocol, sock=near, ssl=trusting, server_hostname=LOOPBACK
             )
         )
-        while not select.select([far], [], [], 0)[0]:
-            await asyncio.sleep(0)
+        await asyncio.sleep(0)  # It opens the connection,
+        await asyncio.sleep(0)  # and begins the handshake.
         request.cancel()
         # The server's answer arrives before the request has noticed.
         with pytest.raises(ssl.SSLWantReadError):
