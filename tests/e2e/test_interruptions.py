@@ -55,7 +55,10 @@ def test_a_rollout_that_completes_while_the_operator_is_down(cluster, start_oper
 def test_a_scale(cluster, operator, replicas, spread):
     seen, _ = mid_surge(cluster)
     cluster.scale("web", replicas)
-    wait_for(lambda: len(cluster.pods()) == (7 if replicas == 6 else 2), "the scale")
+    if replicas == 6:
+        wait_for(lambda: len(cluster.pods()) == 7, "the scale-out")
+    else:  # The next surge starts at once, so a count of two pods does not last.
+        wait_for(lambda: cluster.events("MoveAbandoned"), "the move's end")
     cluster.release_readiness()
     settle(cluster, spread)
     assert seen.lowest_ready == min(replicas, 4)

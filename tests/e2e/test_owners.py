@@ -7,6 +7,7 @@ from respread.sandbox.objects import node_of
 from respread.sandbox.waiting import wait_for
 from tests.e2e.kit.moves import PREFERS_A, wait_steps, wait_told
 from tests.e2e.kit.outcomes import evictions, settle, steering_of_moves
+from tests.e2e.test_refusals import wait_refused
 
 BARE = deployment(affinity=PREFERS_A) | {"kind": "ReplicaSet"}
 CONTROLLER = BARE | {
@@ -54,6 +55,7 @@ def test_a_stateful_set_with_volumes_gets_its_dry_run_too(cluster, operator):
 
     with_volumes(cluster, pod_spec={"hostPID": True})
     enforce("baseline")
+    wait_refused(cluster, "PodSecurity", pod_spec={"hostPID": True})
     cluster.apply(policy(rebalance={"allow": ["PersistentVolumes"]}))
     wait_told(cluster, "PodSecurity")
     assert evictions(operator) == []

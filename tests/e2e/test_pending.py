@@ -114,6 +114,8 @@ def test_observe_status_and_plan_show_the_bindings_that_are_then_made(cluster, s
     outage(cluster, {"a1": 3, "b1": 3}, 3)
     cluster.apply(binding("ScheduleAnyway", mode="Observe"))
     cluster.wait_reason("web", "Observing")
+    # The first plan may be from before the operator saw all three pods refused.
+    wait_for(lambda: len(group_status(cluster).get("bindings", [])) == 3, "three bindings")
     shown = group_status(cluster)["bindings"]
     assert {each["pod"] for each in shown} == refused(cluster)
     assert planned_group(cluster)["bindings"] == shown

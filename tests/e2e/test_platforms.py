@@ -2,6 +2,7 @@
 
 from respread.model.marks import ARCH, OS
 from tests.e2e.kit import ZONE, deployment, node_of, policy
+from tests.e2e.kit.outcomes import settle
 
 
 def test_moves_pass_over_nodes_of_another_platform(cluster, operator):
@@ -12,7 +13,6 @@ def test_moves_pass_over_nodes_of_another_platform(cluster, operator):
     cluster.place(web, {"a1": 4})
     recorder = cluster.record("web")
     cluster.apply(policy("web"))
-    cluster.wait_reason("web", "WithinMaxSkew")
-    cluster.wait_no_leftovers()
+    settle(cluster, {"a": 2, "b": 2, "c": 0})
     assert sorted(map(node_of, cluster.pods("web"))) == ["a1", "a1", "b1", "b1"]
     assert (recorder.moves, recorder.dip) == (2, 0)

@@ -8,6 +8,12 @@ from tests.e2e.kit.readers import COST, costs, pod_writes, wait_costs
 ON = {"scaleDown": True}
 
 
+def place_seen(cluster, workload, layout):
+    """Costs that are planned before the operator has seen every pod Ready get written again."""
+    cluster.place(workload, layout)
+    wait_witness_moved(cluster)
+
+
 def scale_in(cluster, replicas):
     cluster.scale("web", replicas)
     cluster.wait_available()
@@ -20,7 +26,7 @@ def set_cost(cluster, pod, cost):
 
 def test_a_zone_whose_pods_share_a_node_keeps_its_share(cluster, operator):
     nodes = cluster.add_zones({"a": 4, "b": 4, "c": 1})
-    cluster.place(deployment(hard=ZONE), dict.fromkeys(nodes, 1) | {"c1": 4})
+    place_seen(cluster, deployment(hard=ZONE), dict.fromkeys(nodes, 1) | {"c1": 4})
     cluster.apply(policy(prevent=ON))
     wait_costs(cluster, 12)
     seen = cluster.record()
@@ -33,7 +39,7 @@ def test_a_zone_whose_pods_share_a_node_keeps_its_share(cluster, operator):
 
 def test_one_more_replica_than_a_hundred_rewrites_few_costs(cluster, operator):
     cluster.add_zones("abc")
-    cluster.place(deployment(hard=ZONE), {"a1": 34, "b1": 33, "c1": 33})
+    place_seen(cluster, deployment(hard=ZONE), {"a1": 34, "b1": 33, "c1": 33})
     cluster.apply(policy(prevent=ON))
     wait_costs(cluster, 100)
     wait_witness_moved(cluster)
@@ -71,7 +77,7 @@ def test_turning_it_off_removes_our_costs_and_leaves_those_of_others(cluster, op
 
 def test_costs_and_the_undoing_of_a_surge_leave_each_other_alone(cluster, operator):
     cluster.add_zones("ab")
-    cluster.place(deployment(soft=ZONE), {"a1": 3, "b1": 1})
+    place_seen(cluster, deployment(soft=ZONE), {"a1": 3, "b1": 1})
     originals = names(cluster.pods())
     cluster.apply(policy(prevent=ON, rebalance={"stabilization": "1h"}))
     standing = wait_costs(cluster, 4)

@@ -12,7 +12,7 @@ from tests.e2e.kit import (
     wait_for,
     wait_witness_moved,
 )
-from tests.e2e.kit.moves import names
+from tests.e2e.kit.moves import names, stored_record
 from tests.e2e.kit.outcomes import evictions, settle
 from tests.e2e.kit.readers import (
     group_status,
@@ -22,6 +22,7 @@ from tests.e2e.kit.readers import (
     pod_writes,
     wait_placeholders,
 )
+from tests.e2e.test_refusals import wait_refused
 
 THREE_ZONES = {"topologyKey": ZONE, "domains": ["a", "b", "c"]}
 ONE_CPU = {"cpu": "1"}
@@ -113,7 +114,7 @@ def test_placeholders_pass_a_restricted_namespace_and_are_not_the_workloads(clus
 def test_a_quota_that_refuses_a_placeholder_is_reported(cluster, operator):
     seen = two_zones_of_three(cluster)
     cluster.apply(quota(pods="6"))
-    wait_for(lambda: cluster.get("resourcequotas", "limits")["status"].get("used"), "the quota")
+    wait_refused(cluster, "exceeded quota")
     cluster.apply(on_demand())
     message = cluster.wait_reason("web", "PrewarmFailed")["message"]
     assert "exceeded quota: limits" in message
@@ -176,7 +177,7 @@ def test_with_no_webhook_a_waiting_placeholder_does_not_take_a_moves_room(cluste
 
 
 def test_a_zone_that_is_out_of_stock_is_reported_and_left_for_a_while(cluster, start_operator):
-    operator = start_operator("--placeholder-timeout", "3s")
+    operator = start_operator("--placeholder-timeout", "6s")
     seen = two_zones_of_three(cluster)
     autoscaler = cluster.autoscale(NodeGroup("c", in_stock=False))
     cluster.apply(on_demand())
@@ -187,11 +188,16 @@ def test_a_zone_that_is_out_of_stock_is_reported_and_left_for_a_while(cluster, s
     assert "NotTriggerScaleUp" in group_status(cluster)["message"]
     assert autoscaler.out_of_stock == {"c"}
 
+    # Both may be written after status.
+    wait_for(lambda: cluster.events("PrewarmFailed"), "the warning")
+    wait_for(lambda: stored_record(cluster).get("prewarmBackoff"), "the back-off to be stored")
     operator.kill()
     operator.start().wait_leading()
     wait_witness_moved(cluster)
     assert placeholders(cluster) == []
-    assert sorted(write.verb for write in pod_writes(operator)) == ["create"] * 2 + ["delete"] * 2
+    # A deletion is sent again if the watch is slow to show it.
+    verbs = [w.verb for w in pod_writes(operator) if (w.verb, w.code) != ("delete", 404)]
+    assert sorted(verbs) == ["create"] * 2 + ["delete"] * 2
     assert (evictions(operator), seen.created, seen.removed) == ([], [], [])
     assert {event["type"] for event in cluster.events("PrewarmFailed")} == {"Warning"}
 

@@ -1,11 +1,12 @@
 """Repairs go on beside scaling, unready pods, outages, broken nodes and failing tenants."""
 
 import itertools
+import json
 import time
 
 import pytest
 
-from respread.model.marks import PROTECT
+from respread.model.marks import PROTECT, SYSTEM_NAMESPACE
 from respread.sandbox.builders import deployment, policy, rolling
 from respread.sandbox.objects import HOST, ZONE, is_ready, node_of
 from respread.sandbox.pod_faults import NeverReady
@@ -80,6 +81,16 @@ def test_an_undo_keeps_every_original_when_one_is_not_ready(cluster, operator, p
     assert (names(cluster.pods()), seen.dip) == (originals, 0)
 
 
+def age_failure(cluster, seconds):
+    """Bring the end of the back-off, and of the node's avoidance, nearer. No operator may run."""
+    (stored,) = cluster.api.list("configmaps", labels=f"respread.io/namespace={cluster.namespace}")
+    record = json.loads(stored["data"]["record"])
+    for each in (record["backoff"], *record["failedTargets"]):
+        each["until"] -= seconds
+    patch = {"data": {"record": json.dumps(record)}}
+    cluster.api.patch("configmaps", stored["metadata"]["name"], patch, SYSTEM_NAMESPACE)
+
+
 def test_the_second_try_avoids_the_node_where_the_first_failed(cluster, start_operator):
     operator = start_operator()
     cluster.add_zones({"a": 1, "b": 1, "c": 3})
@@ -93,6 +104,7 @@ def test_the_second_try_avoids_the_node_where_the_first_failed(cluster, start_op
     cluster.wait_reason("web", "BackingOff")
     cluster.wait_no_leftovers()
     assert operator.stop() == 0
+    age_failure(cluster, 25)
     operator.start()
     settle(cluster, [1, 1, 1])
     assert cluster.spread(key=HOST)[broken] == 0

@@ -156,12 +156,23 @@ def test_a_stray_pod_beside_a_ready_replacement_is_evicted(cluster, start_operat
     surge.assert_finished_once_the_budget_allows()
 
 
+def wait_counted_ready(cluster, count):
+    """A ReplicaSet drops a Ready pod first if its own watch has yet to show it Ready."""
+
+    def counted():
+        (replica_set,) = cluster.list("replicasets")
+        return replica_set["status"].get("readyReplicas") == count
+
+    wait_for(counted, f"the ReplicaSet to count {count} Ready pods")
+
+
 def test_a_scale_in_keeps_the_replacement_and_the_move(cluster, operator):
     seen, originals = mid_surge(cluster, minReady="5s", maxPerHour=1)
     (new,) = new_pods(cluster, originals)
     wait_for(lambda: "deletion-cost" in str(cluster.leftovers()), "the replacement's cost", 20)
     cluster.release_readiness()
     wait_for(lambda: seen.read().ready == 5, "the replacement to be Ready")
+    wait_counted_ready(cluster, 4)
     cluster.scale("web", 3)
     settle(cluster, {"a": 2, "b": 1})
     assert name_of(new) in names(cluster.pods())
@@ -194,8 +205,11 @@ def test_a_scale_in_keeps_a_ready_replacement_while_the_old_pod_has_to_stay(clus
     cluster.apply(policy())
     wait_steps(cluster, "Warming")
     (new,), (old,) = new_pods(cluster, originals), cluster.list("pods", labels=marks.RELEASED)
-    cluster.patch("pods", old, {"metadata": {"annotations": {marks.PROTECT: "true"}}})
+    operator.freeze()  # It would undo the move if it saw the mark before the replacement is Ready.
+    protect(cluster, old, "true")
     cluster.release_readiness()
+    wait_counted_ready(cluster, 3)
+    operator.thaw()
     wait_for(lambda: "deletion-cost" in str(cluster.leftovers()), "the replacement's cost", 20)
     cluster.scale("web", 2)
     wait_for(lambda: len(cluster.pods()) == 3, "the scale-in")

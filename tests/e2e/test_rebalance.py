@@ -15,6 +15,9 @@ def test_a_zone_that_is_back_takes_its_share(cluster, operator):
     cluster.add_zones("abc", nodes=2)
     cluster.place(deployment(replicas=12, soft=ZONE), {"a1": 3, "a2": 3, "b1": 3, "b2": 3})
     seen = cluster.record()
+    # Until the operator has seen the pods bound, it finds no skew.
+    cluster.apply(policy(mode="Observe"))
+    cluster.wait_reason("web", "Observing")
     cluster.apply(policy())
     cluster.kubectl("wait", "--for=condition=Balanced", "spread/web", "--timeout=60s")
     assert cluster.spread() == {"a": 4, "b": 4, "c": 4}

@@ -1,6 +1,7 @@
 """Moves whose writes or replacements the API server refuses."""
 
-from respread.sandbox.builders import budget, deployment, policy, stateful_set
+from respread.sandbox.api import ApiError
+from respread.sandbox.builders import budget, deployment, pod, policy, stateful_set
 from respread.sandbox.waiting import wait_for
 from tests.e2e.kit.moves import PREFERS_A, names, quota, steps, wait_steps, wait_told
 from tests.e2e.kit.outcomes import evictions, settle
@@ -13,6 +14,20 @@ def lopsided(cluster, workload):
     cluster.add_zones("ab")
     cluster.place(workload, {"a1": 2})
     return names(cluster.pods())
+
+
+def wait_refused(cluster, words, **options):
+    """Admission reads caches of its own, which may be slower than the operator's first dry run."""
+    path = cluster.api.path("pods", namespace=cluster.namespace)
+
+    def refused():
+        try:
+            cluster.api.request("POST", path, pod("probe", **options), query={"dryRun": "All"})
+        except ApiError as error:
+            return words in str(error)
+        return False
+
+    wait_for(refused, f"admission to say {words!r}")
 
 
 def refusing(cluster, resource, code):
@@ -30,6 +45,7 @@ def refusing(cluster, resource, code):
 def test_no_pod_is_evicted_from_a_namespace_that_is_over_its_quota(cluster, operator):
     lopsided(cluster, deployment())
     quota(cluster, 1)
+    wait_refused(cluster, "exceeded quota")
     cluster.apply(EVICT)
     wait_told(cluster, "exceeded quota")
     assert evictions(operator) == []
@@ -39,6 +55,7 @@ def test_no_pod_is_evicted_whose_service_account_has_gone(cluster, operator):
     cluster.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "own"}})
     lopsided(cluster, deployment(pod_spec={"serviceAccountName": "own"}))
     cluster.delete("serviceaccounts", "own")
+    wait_refused(cluster, "service account", pod_spec={"serviceAccountName": "own"})
     cluster.apply(EVICT)
     wait_told(cluster, "service account")
     assert evictions(operator) == []
@@ -50,6 +67,7 @@ def test_no_pod_of_a_stateful_set_is_evicted_past_a_new_limit_range(cluster, ope
     cluster.apply(
         {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "floor"}, "spec": spec}
     )
+    wait_refused(cluster, "minimum cpu usage", requests={"cpu": "100m"})
     cluster.apply(EVICT)
     wait_told(cluster, "minimum cpu usage")
     assert evictions(operator) == []
