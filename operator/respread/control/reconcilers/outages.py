@@ -1,5 +1,6 @@
 """Records outages and drains, so that skew which returns through them causes no backoff."""
 
+from collections import deque
 from collections.abc import Callable
 
 from respread.control.context import Context
@@ -10,6 +11,9 @@ from respread.model.records import Record
 from respread.model.snapshot import Change, Item
 from respread.planning.scheduler.topology import being_removed, unavailable
 from respread.planning.workloads.owners import top_owner
+
+# Seconds by which the nodes' watch may trail the pods': a drain evicts right after it cordons.
+NODE_WATCH_LAG = 2.0
 
 
 def takes_pods_away(old: Node, new: Node | None) -> bool:
@@ -31,12 +35,14 @@ class OutageTracker:
     def __init__(self, context: Context, store: Callable[[GroupKey], None]) -> None:
         self._context = context
         self._store = store
+        self._just_left: deque[tuple[float, Pod]] = deque()
 
     def catch_up(self) -> None:
         """Records the outages that began while no replica led."""
-        for node in self._context.snapshot.nodes.values():
+        snapshot = self._context.snapshot
+        for node in snapshot.nodes.values():
             if is_out(node):
-                self._record_outage(node.name)
+                self._record_outage(node.name, *snapshot.pods_on.on(node.name).values())
 
     def note(self, change: Change) -> None:
         snapshot = self._context.snapshot
@@ -46,16 +52,24 @@ class OutageTracker:
             leaves = not (isinstance(new, Pod) and new.live)
             if leaves and (node := snapshot.nodes.get(old.node or "")) and is_out(node):
                 self._record_outage(node.name, old)
+            elif leaves and old.namespace in snapshot.records:
+                self._recently_left().append((self._context.clock(), old))
         elif isinstance(old, Node) and isinstance(new, Node | None) and takes_pods_away(old, new):
-            self._record_outage(old.name)
+            left = [pod for _, pod in self._recently_left() if pod.node == old.name]
+            self._record_outage(old.name, *snapshot.pods_on.on(old.name).values(), *left)
         elif isinstance(new, Node) and _is_usable(new) and not _is_usable(old):
             for record in list(snapshot.records.every()):
                 self._save(record, history.noting_return(record, new.name))
 
+    def _recently_left(self) -> deque[tuple[float, Pod]]:
+        while self._just_left and self._just_left[0][0] < self._context.clock() - NODE_WATCH_LAG:
+            self._just_left.popleft()
+        return self._just_left
+
     def _record_outage(self, node: str, *pods: Pod) -> None:
-        """Records the outage for the groups of `pods`, or of every pod on the node."""
+        """Records the outage for the groups of `pods`."""
         context, snapshot = self._context, self._context.snapshot
-        for pod in pods or list(snapshot.pods_on.on(node).values()):
+        for pod in pods:
             if pod.namespace in snapshot.records and (owner := top_owner(snapshot, pod)):
                 # Pooled workloads share the record of the first.
                 plan = context.fleet.group_plan(pod.namespace, str(owner))
