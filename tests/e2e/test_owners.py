@@ -5,9 +5,8 @@ import pytest
 from respread.sandbox.builders import deployment, policy, stateful_set
 from respread.sandbox.objects import node_of
 from respread.sandbox.waiting import wait_for
-from tests.e2e.kit.moves import PREFERS_A, wait_steps, wait_told
+from tests.e2e.kit.moves import PREFERS_A, wait_refused, wait_steps, wait_told
 from tests.e2e.kit.outcomes import evictions, settle, steering_of_moves
-from tests.e2e.test_refusals import wait_refused
 
 BARE = deployment(affinity=PREFERS_A) | {"kind": "ReplicaSet"}
 CONTROLLER = BARE | {

@@ -12,7 +12,7 @@ from tests.e2e.kit import (
     wait_for,
     wait_witness_moved,
 )
-from tests.e2e.kit.moves import names, stored_record
+from tests.e2e.kit.moves import names, stored_record, wait_refused
 from tests.e2e.kit.outcomes import evictions, settle
 from tests.e2e.kit.readers import (
     group_status,
@@ -22,7 +22,6 @@ from tests.e2e.kit.readers import (
     pod_writes,
     wait_placeholders,
 )
-from tests.e2e.test_refusals import wait_refused
 
 THREE_ZONES = {"topologyKey": ZONE, "domains": ["a", "b", "c"]}
 ONE_CPU = {"cpu": "1"}

@@ -1,9 +1,8 @@
 """Moves whose writes or replacements the API server refuses."""
 
-from respread.sandbox.api import ApiError
-from respread.sandbox.builders import budget, deployment, pod, policy, stateful_set
+from respread.sandbox.builders import budget, deployment, policy, stateful_set
 from respread.sandbox.waiting import wait_for
-from tests.e2e.kit.moves import PREFERS_A, names, quota, steps, wait_steps, wait_told
+from tests.e2e.kit.moves import PREFERS_A, names, quota, steps, wait_refused, wait_steps, wait_told
 from tests.e2e.kit.outcomes import evictions, settle
 from tests.e2e.kit.tripwire import Tripwire, record_at
 
@@ -14,20 +13,6 @@ def lopsided(cluster, workload):
     cluster.add_zones("ab")
     cluster.place(workload, {"a1": 2})
     return names(cluster.pods())
-
-
-def wait_refused(cluster, words, **options):
-    """Admission reads caches of its own, which may be slower than the operator's first dry run."""
-    path = cluster.api.path("pods", namespace=cluster.namespace)
-
-    def refused():
-        try:
-            cluster.api.request("POST", path, pod("probe", **options), query={"dryRun": "All"})
-        except ApiError as error:
-            return words in str(error)
-        return False
-
-    wait_for(refused, f"admission to say {words!r}")
 
 
 def refusing(cluster, resource, code):
@@ -103,12 +88,13 @@ def test_a_release_that_fails_is_not_begun_again_and_again(cluster, operator):
 
 def test_nothing_is_evicted_if_a_pod_fails_just_after_the_last_check(cluster, operator):
     last = max(lopsided(cluster, deployment()))
-    tripwire = Tripwire(cluster)
+    tripwire, seen = Tripwire(cluster), cluster.record()
 
     def fail_a_pod(request):
         if record_at("Starting")(request):
             tripwire.intercept = lambda request: None
             cluster.set_pod_ready(last, False)
+            seen.read()  # By now the API server has sent it to the watches.
 
     tripwire.intercept = fail_a_pod
     cluster.apply(EVICT)

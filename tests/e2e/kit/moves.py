@@ -2,8 +2,9 @@
 
 import json
 
+from respread.sandbox.api import ApiError
 from respread.sandbox.audit import SYSTEM_NAMESPACE
-from respread.sandbox.builders import deployment, policy
+from respread.sandbox.builders import deployment, pod, policy
 from respread.sandbox.objects import ZONE
 from respread.sandbox.waiting import wait_for
 
@@ -71,6 +72,20 @@ def quota(cluster, pods, **spec):
         {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "cap"}, "spec": spec}
     )
     wait_for(lambda: cluster.get("resourcequotas", "cap").get("status", {}).get("used"), "its use")
+
+
+def wait_refused(cluster, words, **options):
+    """Admission reads caches of its own, which may be slower than the operator's first dry run."""
+    path = cluster.api.path("pods", namespace=cluster.namespace)
+
+    def refused():
+        try:
+            cluster.api.request("POST", path, pod("probe", **options), query={"dryRun": "All"})
+        except ApiError as error:
+            return words in str(error)
+        return False
+
+    wait_for(refused, f"admission to say {words!r}")
 
 
 def wait_told(cluster, words, name="web"):
