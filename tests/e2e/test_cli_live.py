@@ -126,12 +126,15 @@ def test_a_saved_snapshot_gives_the_moves_that_observe_reports(cluster, operator
     def moves(result):
         return [(move["pod"], move["from"], move["to"]) for move in only_group(result)["moves"]]
 
-    status = respread(cluster, "status", "-o", "json")
-    assert json.loads(status.stdout)["operator"]["state"] == "Leading"
-    reported = moves(status)
-    assert len(reported) == 4
-    assert moves(respread(cluster, "plan", "-o", "json")) == reported
+    def status():
+        return respread(cluster, "status", "-o", "json")
+
+    assert json.loads(status().stdout)["operator"]["state"] == "Leading"
+    planned = moves(respread(cluster, "plan", "-o", "json"))
+    assert len(planned) == 4
+    # The first status may be from before the operator had seen every pod bound.
+    wait_for(lambda: moves(status()) == planned, str(planned), describe=lambda: moves(status()))
     for form in ("json", "yaml"):
         dump = cluster.sandbox.kubectl(*SAVE.split()[1:-1], form).stdout
         files = ("-f", write(tmp_path, dump), "-f", write(tmp_path, as_yaml([manifest]), "p.yaml"))
-        assert moves(run("plan", *files, "-n", cluster.namespace, "-o", "json")) == reported
+        assert moves(run("plan", *files, "-n", cluster.namespace, "-o", "json")) == planned

@@ -77,7 +77,7 @@ def test_it_covers_later_namespaces_and_yields_to_a_tenants_own_policy(cluster, 
     cluster.add_zones("ab")
     cluster.api.apply(cluster_policy("web", priority=100))
     assert health(wait_namespaces(cluster, {}, "web"))[0] == "Healthy"
-    assert not hooked(cluster)
+    wait_for(lambda: not hooked(cluster), "the webhook to cover no namespace")
 
     tenant = cluster.within(cluster.add_namespace())
     for view in (tenant, cluster):
@@ -96,7 +96,7 @@ def test_it_covers_later_namespaces_and_yields_to_a_tenants_own_policy(cluster, 
     assert condition(stored, "Balanced")["status"] == "True"
     assert stored["status"]["groupsByReason"] == {"WithinMaxSkew": 1, "Shadowed": 1}
     assert not {"annotations", "finalizers"} & stored["metadata"].keys()
-    assert hooked(cluster) == sorted(reasons)
+    wait_for(lambda: hooked(cluster) == sorted(reasons), "the webhook to cover just these")
 
     def on_the_policy():
         about = (event["involvedObject"] for event in cluster.events("Moved"))

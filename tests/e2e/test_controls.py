@@ -95,6 +95,8 @@ def test_a_pause_holds_on_every_replica_and_outlasts_a_kill_and_an_apply(cluster
     assert "\\x1b[2J" in settle(cluster, [4, 0], reason="Paused")["message"]
     cluster.release_readiness()
     wait_for(lambda: second.metric("respread_paused") == 1, "the standby to know")
+    # Before the kill: the next leader finds the reason unchanged, and posts none.
+    (event, *_) = wait_for(lambda: cluster.events("Paused"), "its Event")
 
     first.kill()
     cluster.sandbox.kubectl("apply", "-k", manifests() / "base")
@@ -109,7 +111,6 @@ def test_a_pause_holds_on_every_replica_and_outlasts_a_kill_and_an_apply(cluster
     assert "Paused: the operator is paused (\\x1b[2J" in status
     for report in ("status", "plan"):
         assert json.loads(shown(cluster, report, "-o", "json"))["pause"]["reason"] == HOSTILE
-    (event, *_) = wait_for(lambda: cluster.events("Paused"), "its Event")
     texts = [said, status, shown(cluster, "plan"), event["message"], second.metrics()]
     lines = [line for text in texts for line in text.split("\n")]
     lines += [line["event"] for line in second.logs()]

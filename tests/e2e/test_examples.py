@@ -167,6 +167,7 @@ def test_the_spot_share_returns_after_a_reclaim_and_outlasts_a_scale_in(cluster,
     assert (seen.moves, seen.dip, sorted(cluster.spread(app).values())) == (14, 0, [6, 7, 7])
 
     wait_costs(cluster, 20, app)
+    wait_witness_moved(cluster)  # Every pod has a cost before the last is renumbered.
     seen = cluster.record(app)
     cluster.scale(app, 10)
     reach({"on-demand": 3, "spot": 7})

@@ -89,6 +89,7 @@ def test_a_rebalance_leaves_no_drift_from_git(cluster, operator, tmp_path, side)
     kubectl("apply", spread)
     cluster.wait_spread("web", [2, 2, 2])
     cluster.wait_reason("web", "WithinMaxSkew")
+    cluster.wait_available()  # A server-side diff shows a status that changes while it runs.
 
     kubectl("diff", workload, spread)
     kubectl("diff")

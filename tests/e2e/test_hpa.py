@@ -88,13 +88,12 @@ def test_a_scale_up_that_the_formula_did_not_foresee_is_not_provoked_again(clust
 
 @pytest.mark.expects_forbidden
 def test_with_no_right_to_read_hpas_it_carries_on_and_says_so(cluster, start_operator):
-    rules = cluster.api.get("clusterroles", "respread")["rules"]
-
     def grant(granted):
         cluster.api.patch("clusterroles", "respread", {"rules": granted})
 
     operator = start_operator()
     operator.stop()
+    rules = cluster.api.get("clusterroles", "respread")["rules"]
     cluster.cleanup.callback(grant, rules)
     grant([rule for rule in rules if HPAS not in rule["resources"]])
     cluster.add_zones("abc")
