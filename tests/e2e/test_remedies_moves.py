@@ -1,5 +1,6 @@
 """Each remedy for a move that is held back lets the operator make it."""
 
+from respread.sandbox.kubelets import READY_AFTER
 from respread.sandbox.pod_faults import PullFailure
 from tests.e2e.kit import (
     HOST,
@@ -33,7 +34,9 @@ def one_pod_fails(site):
 
 
 def pod_recovers(site):
-    site.set_pod_ready(next(pod for pod in site.pods() if not is_ready(pod)), True)
+    """Once it is Ready it may be moved, so that is not waited for."""
+    (pod,) = (pod for pod in site.pods() if not is_ready(pod))
+    site.patch("pods", pod, {"metadata": {"annotations": {READY_AFTER: "0"}}})
 
 
 def begin_rollout(site):
@@ -48,7 +51,8 @@ def rollout(verb):
 
 
 def undone(site):
-    wait_for(lambda: len(site.pods()) == 4, "the rollout's pod to go")
+    """A surge follows at once, so the number of pods does not tell."""
+    wait_for(lambda: "restartedAt" not in str(site.pods()), "the rollout's pod to go")
     site.release_readiness()
 
 

@@ -18,6 +18,7 @@ from tests.e2e.kit import HOST, ZONE, deployment, is_ready, policy, rolling, sta
 from tests.e2e.kit.moves import PREFERS_A, quota, wait_told
 from tests.e2e.kit.outcomes import settle
 from tests.e2e.kit.readers import pod_writes
+from tests.e2e.test_webhook import create
 
 ONE_CPU = {"cpu": "1"}
 SIDECAR = add_sidecar({"cpu": "500m"})
@@ -69,6 +70,7 @@ def test_a_replacement_goes_where_admission_lets_it(cluster, operator):
     cluster.wait_spread("web", {"a1": 1, "b1": 0, "b2": 1, "b3": 0}, HOST)
     settle(cluster, [1, 1])
     assert (seen.moves, seen.dip) == (1, 0)
+    wait_for(lambda: cluster.events("Moved"), "the move's last Event")
     assert ["to b2" in event["message"] for event in cluster.events("Moving")] == [True]
 
 
@@ -89,6 +91,10 @@ def test_the_defaults_of_a_new_limit_range_count(cluster, operator):
     spec = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "1500m"}}]}
     cluster.apply(
         {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "sizes"}, "spec": spec}
+    )
+    wait_for(
+        lambda: "1500m" in str(create(cluster, bare_pod("trial"), dryRun="All")),
+        "admission to know the LimitRange",
     )
     cluster.apply(policy())
     cluster.wait_reason("web", "NoCapacity")
@@ -271,7 +277,8 @@ def test_plan_shows_what_the_operator_has_learned(cluster, operator):
 
 def test_trying_a_write_changes_nothing(cluster, installed):
     cluster.add_zones("a")
-    cluster.place(deployment(), {"a1": 1})
+    cluster.apply(deployment())  # The scheduler may write late to a pod that `place` has bound.
+    cluster.wait_available()
     web = Owner("Deployment", "web", cluster.get("deployments", "web")["metadata"]["uid"])
     room = bare_pod("room", "a1", labels={marks.PLACEHOLDER_FOR: "web"})
     owner = Owner(marks.KIND, "web", cluster.apply(policy())["metadata"]["uid"], marks.API_VERSION)

@@ -1,5 +1,7 @@
 """When nothing should move, nothing does, and status says why."""
 
+from datetime import UTC, datetime
+
 from respread.sandbox.builders import budget, deployment, policy
 from respread.sandbox.objects import HOST, ZONE, condition
 from respread.sandbox.waiting import wait_for
@@ -97,12 +99,12 @@ def test_a_balanced_cluster_sees_no_write_even_across_a_restart(cluster, start_o
     wait_for(lambda: cluster.events("WithinMaxSkew"), "the last Event")
     wait_witness_moved(cluster)  # Deleting its policy has every ended move archived.
     wait_for(lambda: not stored_record(cluster).get("ended"), "the move to reach the history")
-    operator.mark()
+    since = datetime.now(UTC)  # That write may not be in the audit log yet.
     cluster.patch("pods", cluster.pods()[0], {"metadata": {"annotations": {"note": "noise"}}})
     assert operator.stop() == 0
     operator.start()
     wait_witness_moved(cluster)
-    assert operator.writes() == []
+    assert [write for write in operator.writes() if write.time >= since] == []
     metadata = cluster.get("spreadpolicies", "web")["metadata"]
     assert not metadata.get("finalizers")
     assert not metadata.get("annotations")

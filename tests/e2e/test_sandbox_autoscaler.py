@@ -5,6 +5,7 @@ from respread.sandbox.autoscaler import CANDIDATE, LEAVING, SAFE_TO_EVICT
 from respread.sandbox.joining import JoiningNodes
 from respread.sandbox.nodes import NOT_READY, node
 from respread.sandbox.objects import is_ready
+from tests.e2e.faults import refusal
 from tests.e2e.kit import HOST, ZONE, NodeGroup, budget, deployment, node_of, pod, wait_for
 
 
@@ -31,6 +32,10 @@ def priority_class(name, value):
     }
 
 
+def add_with_a_new_class(cluster, manifest):
+    wait_for(lambda: not refusal(cluster.apply, manifest), "admission to know the class")
+
+
 def test_pods_share_as_few_new_nodes_as_hold_them(cluster):
     cluster.apply(priority_class("spare", -10))
     spec = {"nodeSelector": {ZONE: "c"}, "priorityClassName": "spare"}
@@ -44,9 +49,9 @@ def test_pods_share_as_few_new_nodes_as_hold_them(cluster):
 def test_no_node_comes_for_a_pod_that_it_would_not_serve(cluster):
     cluster.add_node("a1", "a", pods=0)
     not_a1 = {"operator": "NotIn", "values": ["a1"]}
+    cluster.apply(priority_class("expendable", -11))
+    add_with_a_new_class(cluster, pod("expendable", pod_spec={"priorityClassName": "expendable"}))
     cluster.apply(
-        priority_class("expendable", -11),
-        pod("expendable", pod_spec={"priorityClassName": "expendable"}),
         pod("gated", pod_spec={"schedulingGates": [{"name": "example.com/wait"}]}),
         pod("too-big", requests={"cpu": "100"}),
         pod("other-zone", pod_spec={"nodeSelector": {ZONE: "d"}}),
@@ -192,7 +197,7 @@ def test_a_status_taint_buys_a_node_but_a_nomination_or_a_full_group_does_not(cl
     cluster.apply(priority_class("polite", 0) | never)
     for name, zone in [("blocked", "a"), ("nominated", "b"), ("refused", "c")]:
         spec = {"nodeSelector": {ZONE: zone}, "priorityClassName": "polite"}
-        cluster.apply(pod(name, pod_spec=spec))
+        add_with_a_new_class(cluster, pod(name, pod_spec=spec))
     wait_for(lambda: all(p["status"].get("conditions") for p in cluster.pods()), "the scheduler")
     nomination = {"status": {"nominatedNodeName": "b1"}}
     cluster.patch("pods", "nominated", nomination, subresource="status")

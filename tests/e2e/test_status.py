@@ -22,6 +22,8 @@ def test_the_counts_of_a_balanced_group_lag_and_then_arrive(cluster, operator):
         return cluster.status()["groups"][0]["pods"]
 
     balanced_web(cluster)
+    # The policy may have reached the operator before the pods' last changes.
+    wait_for(lambda: pods() == 2, "the first count", describe=cluster.status)
     cluster.scale("web", 3)
     wait_for(lambda: operator.metric("respread_skew", topology_key=ZONE) == 1, "the third pod")
     assert pods() == 2

@@ -5,8 +5,11 @@ import re
 import pytest
 
 from respread.sandbox.builders import budget, deployment, policy, rolling
+from respread.sandbox.builders import pod as bare_pod
+from respread.sandbox.kubelets import READY_AFTER
 from respread.sandbox.objects import HOST, ZONE, condition, node_of
 from respread.sandbox.waiting import wait_for
+from tests.e2e.faults import refusal
 from tests.e2e.kit.moves import (
     PREFERS_A,
     mid_surge,
@@ -19,10 +22,21 @@ from tests.e2e.kit.moves import (
 from tests.e2e.kit.outcomes import evictions, settle, steering_of_moves
 from tests.e2e.kit.tripwire import Tripwire, nomination
 from tests.e2e.kit.witness import wait_witness_moved
+from tests.e2e.test_upstream_scheduler import let_the_scheduler_see_the_nodes
+from tests.e2e.test_webhook import create
 
 
 def backoff(cluster):
     return stored_record(cluster).get("backoff")
+
+
+def wait_refused(cluster, words, **options):
+    """Admission has caches of its own."""
+    trial = bare_pod("trial", **options)
+    wait_for(
+        lambda: words in str(refusal(create, cluster, trial, dryRun="All")),
+        f"admission to say {words!r}",
+    )
 
 
 def test_a_replacement_that_never_turns_ready_is_undone(cluster, start_operator):
@@ -64,7 +78,9 @@ def test_the_old_pod_stays_for_min_ready_even_if_its_policy_goes(cluster, operat
     cluster.delete("spreadpolicies", "web")
     wait_for(lambda: stored_record(cluster)["moves"][0]["stuck"], "both pods to be kept")
     assert (seen.read().ready, evictions(operator)) == (5, [])
-    cluster.set_pod_ready(new_pods(cluster, originals)[0], False)
+    # The undo removes the pod, so it may never be seen to be not Ready.
+    failing = {"metadata": {"annotations": {READY_AFTER: "never"}}}
+    cluster.patch("pods", new_pods(cluster, originals)[0], failing)
     cluster.wait_no_leftovers()
     assert (names(cluster.pods()), seen.dip) == (originals, 0)
 
@@ -96,7 +112,10 @@ def test_of_two_surges_only_that_with_a_ready_replacement_is_finished(cluster, o
 def test_our_own_surge_is_no_busy_workload(cluster, operator):
     web = deployment(replicas=4, soft=ZONE, strategy=rolling(1, 0))
     seen, _ = mid_surge(cluster, web, moves=2)
-    assert condition(cluster.get("deployments", "web"), "Available")["status"] == "False"
+    wait_for(
+        lambda: condition(cluster.get("deployments", "web"), "Available")["status"] == "False",
+        "the Deployment to miss its pods",
+    )
     cluster.release_readiness()
     settle(cluster, [2, 2])
     assert (seen.moves, seen.dip) == (2, 0)
@@ -137,6 +156,7 @@ def test_a_quota_that_fills_after_the_dry_run(cluster, start_operator, restart):
     cluster.patch(
         "resourcequotas", "cap", {"status": hard | {"used": {"pods": "2"}}}, subresource="status"
     )
+    wait_refused(cluster, "exceeded quota")
     cluster.sandbox.controller_manager.thaw()
     if restart:
         wait_for(lambda: "ReplicaFailure" in str(cluster.list("replicasets")), "the refusal")
@@ -151,6 +171,7 @@ def test_no_pod_is_evicted_whose_replacement_would_be_refused(cluster, operator)
     cluster.place(deployment(replicas=2, pod_spec={"hostPID": True}), {"a1": 2})
     labels = {"pod-security.kubernetes.io/enforce": "baseline"}
     cluster.api.patch("namespaces", cluster.namespace, {"metadata": {"labels": labels}})
+    wait_refused(cluster, "PodSecurity", pod_spec={"hostPID": True})
     cluster.apply(policy(rebalance={"strategy": "Evict"}))
     assert "PodSecurity" in cluster.wait_reason("web", "BackingOff")["message"]
     assert evictions(operator) == []
@@ -203,6 +224,7 @@ def test_a_replacement_that_lands_elsewhere_is_undone(cluster, operator):
     (gated,) = new_pods(cluster, originals)
     assert (gated["status"]["nominatedNodeName"], node_of(gated)) == ("b1", "")
     cluster.nodes.taint("b1", {"key": "dedicated", "effect": "NoSchedule"})
+    let_the_scheduler_see_the_nodes(cluster.within(cluster.add_namespace()))
     tripwire.lift()
     (undone,) = wait_for(lambda: cluster.events("MoveUndone"), "the undo")
     assert "landed on a1, not on b1" in undone["message"]

@@ -7,6 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from respread.model import marks
 from respread.sandbox.audit import SYSTEM_NAMESPACE
+from respread.sandbox.placing import bind
 from tests.e2e.faults import assert_works, pod_writes
 from tests.e2e.kit import HOST, ZONE, deployment, name_of, pod, policy, wait_for, wait_witness_moved
 from tests.e2e.kit.moves import PREFERS_A
@@ -38,6 +39,12 @@ def reference(kind, item, version="apps/v1"):
 
 def versions(items):
     return {name_of(item): item["metadata"]["resourceVersion"] for item in items}
+
+
+def without_status(pods):
+    """The scheduler may write late to the status of a pod that `place` has bound."""
+    volatile = {"resourceVersion": None, "managedFields": None}
+    return [(each["metadata"] | volatile, each["spec"]) for each in pods]
 
 
 def assert_stayed_within(operator, tenant):
@@ -87,7 +94,7 @@ def test_forged_marks_reach_nothing_outside_the_namespace(cluster, operator, ten
     wait_for(lambda: not tenant.find("pods", victims[0]), "the stray placeholder to go")
     wait_for(lambda: tenant.status().get("conditions"), "a status")
     assert_stayed_within(operator, tenant)
-    assert versions(cluster.pods()) == versions(victims)
+    assert without_status(cluster.pods()) == without_status(victims)
     assert tenant.find("pods", "ownerless")
     assert tenant.get("pods", "costed")["metadata"]["annotations"][marks.DELETION_COST] == "5"
 
@@ -134,10 +141,13 @@ def test_unruly_text_breaks_no_log_line_metric_or_status(
     operator = start_operator("--log-format", log_format, "--log-level", "debug")
     long_keys = [UNRULY + "k" * 20_000 + end for end in "12"]
     create(tenant, deployment("keys", 2, soft=[UNRULY, *long_keys, ZONE]))
-    cluster.nodes.cordon("b1")
+    cluster.sandbox.scheduler.freeze()  # As `place` does, whose apply would refuse this text.
     create(tenant, deployment("pinned", 2, annotations={marks.PROTECT: UNRULY}))
+    wait_for(lambda: len(tenant.pods("pinned")) == 2, "its pods")
+    for each in tenant.pods("pinned"):
+        bind(tenant.api, each, "a1")
+    cluster.sandbox.scheduler.thaw()
     tenant.wait_available("pinned")
-    cluster.nodes.cordon("b1", cordoned=False)
     anchor = tenant.apply(deployment("anchor", 0))
     # The collector cannot look up a kind that does not exist, so it leaves these pods alone.
     owner = reference(f"Kind{UNRULY}", with_metadata(anchor, name=UNRULY * 500), "example.com/v1")
@@ -189,9 +199,13 @@ def test_huge_selectors_and_very_many_groups_hold_up_nobody(cluster, operator, t
     for number in range(4):
         tenant.apply(policy(f"huge-{number}", selector={"matchExpressions": tests}))
     assert_works(cluster)
-    wait_for(lambda: tenant.status("huge-0").get("groups"), "the tenant's own status")
-    status = tenant.status("huge-0")
-    assert len(status["groups"]) + status["omittedGroups"] == 201  # with the anchor
+
+    def complete():
+        status = tenant.status("huge-0")
+        groups = len(status.get("groups", [])) + status.get("omittedGroups", 0)
+        return status if groups == 201 else None  # with the anchor
+
+    status = wait_for(complete, "every group in status", describe=lambda: tenant.status("huge-0"))
     assert len(json.dumps(status)) < 50_000
     wait_witness_moved(cluster)
     assert len(tenant.list("events", fields="source=respread")) <= 100

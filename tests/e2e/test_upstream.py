@@ -9,6 +9,7 @@ from respread.sandbox.objects import ZONE, condition, node_of
 from respread.sandbox.waiting import wait_for
 from tests.e2e.faults import refusal
 from tests.e2e.kit.moves import names, new_pods, quota
+from tests.e2e.test_upstream_scheduler import let_the_scheduler_see_the_nodes
 
 COST = "controller.kubernetes.io/pod-deletion-cost"
 
@@ -117,6 +118,7 @@ def test_overhead_counts_toward_a_pods_request(cluster, request_, total):
     cluster.api.apply(runtime | {"metadata": {"name": "vm"}, "overhead": overhead})
     cluster.cleanup.callback(cluster.api.delete, "runtimeclasses", "vm")
     cluster.add_node("n1", cpu=1)
+    let_the_scheduler_see_the_nodes(cluster)
     cluster.apply(pod("boxed", requests={"cpu": request_}, pod_spec={"runtimeClassName": "vm"}))
     wait_for(lambda: condition(cluster.get("pods", "boxed"), "PodScheduled"), "the verdict")
     stored = cluster.get("pods", "boxed")
