@@ -5,11 +5,9 @@ import re
 import pytest
 
 from respread.sandbox.builders import budget, deployment, policy, rolling
-from respread.sandbox.builders import pod as bare_pod
 from respread.sandbox.kubelets import READY_AFTER
 from respread.sandbox.objects import HOST, ZONE, condition, node_of
 from respread.sandbox.waiting import wait_for
-from tests.e2e.faults import refusal
 from tests.e2e.kit.moves import (
     PREFERS_A,
     mid_surge,
@@ -17,26 +15,17 @@ from tests.e2e.kit.moves import (
     new_pods,
     quota,
     stored_record,
+    wait_refused,
     wait_steps,
 )
 from tests.e2e.kit.outcomes import evictions, settle, steering_of_moves
 from tests.e2e.kit.tripwire import Tripwire, nomination
 from tests.e2e.kit.witness import wait_witness_moved
 from tests.e2e.test_upstream_scheduler import let_the_scheduler_see_the_nodes
-from tests.e2e.test_webhook import create
 
 
 def backoff(cluster):
     return stored_record(cluster).get("backoff")
-
-
-def wait_refused(cluster, words, **options):
-    """Admission has caches of its own."""
-    trial = bare_pod("trial", **options)
-    wait_for(
-        lambda: words in str(refusal(create, cluster, trial, dryRun="All")),
-        f"admission to say {words!r}",
-    )
 
 
 def test_a_replacement_that_never_turns_ready_is_undone(cluster, start_operator):
