@@ -8,7 +8,7 @@ import pytest
 from respread.sandbox.audit import SYSTEM_NAMESPACE
 from respread.sandbox.ports import LOOPBACK
 from tests.e2e.faults import assert_works, wait_said, wait_unready
-from tests.e2e.kit import ZONE, deployment, policy, wait_for
+from tests.e2e.kit import ZONE, deployment, policy, rolling, wait_for
 from tests.e2e.kit.moves import PREFERS_A, mid_surge, wait_steps
 from tests.e2e.kit.outcomes import settle, steering_of_moves
 
@@ -118,6 +118,18 @@ def test_sigterm_hands_over_at_once(cluster, start_operator):
     settle(cluster, [2, 2])
     assert (seen.dip, writers(first, second)) == (0, ["first", "second"])
     assert "stopping" in cluster.events("MoveUndone")[0]["message"]
+
+
+def test_the_last_events_reach_a_distant_api_server(cluster, start_operator, proxy):
+    operator = start_operator("--max-in-flight", "16", server=proxy.url)
+    cluster.add_zones("ab")
+    cluster.place(deployment(replicas=16, soft=ZONE, strategy=rolling(8, 0)), {"a1": 16})
+    cluster.hold_readiness()
+    cluster.apply(policy(rebalance={"maxConcurrent": 8}))
+    wait_steps(cluster, *["Warming"] * 8)
+    proxy.latency = 0.15
+    assert operator.stop() == 0
+    assert len(cluster.events("MoveUndone")) == 8
 
 
 def test_a_follower_answers_the_webhook(cluster, start_operator):

@@ -1,10 +1,12 @@
 """Hands our Events to kopf, which posts them only from the context of one of its handlers."""
 
 import asyncio
+import contextlib
 import contextvars
 from collections import deque
 from typing import Any
 
+import aiohttp
 import kopf
 
 from respread.control.context import Event
@@ -14,15 +16,15 @@ from respread.model.text import plain
 
 MAX_WAITING = 1000
 MAX_MESSAGE = 1024
-# kopf does not report when it has posted one.
-POSTING_TIME = 0.5
+DRAIN_TIMEOUT = 5.0
 
 
 class KopfEventSink:
     def __init__(self) -> None:
         self._context: contextvars.Context | None = None
         self._waiting: deque[Event] = deque(maxlen=MAX_WAITING)
-        self._last = float("-inf")
+        self._unposted = 0
+        self._posted = asyncio.Event()
 
     def attach(self) -> None:
         """Starts posting, first the Events that have waited. Call it from a kopf handler."""
@@ -32,7 +34,8 @@ class KopfEventSink:
                 self.post(self._waiting.popleft())
 
     def detach(self) -> None:
-        self._context = None
+        self._context, self._unposted = None, 0
+        self._posted.set()
 
     def post(self, event: Event) -> None:
         if self._context is None:
@@ -54,8 +57,23 @@ class KopfEventSink:
             reason=event.reason,
             message=text.decode(errors="ignore"),
         )
-        self._last = asyncio.get_running_loop().time()
+        self._unposted += len(objects)
+
+    async def count_posts(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """A middleware for kopf's session, since kopf does not say when it has posted an Event."""
+        try:
+            return await send(request)
+        finally:
+            if request.method == "POST" and request.url.name == "events":
+                self._unposted = max(self._unposted - 1, 0)
+                self._posted.set()
 
     async def drain(self) -> None:
-        """Gives the last Events time to go out while the Lease is still ours."""
-        await asyncio.sleep(self._last + POSTING_TIME - asyncio.get_running_loop().time())
+        """Waits for the last Events to go out while the Lease is still ours."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(DRAIN_TIMEOUT):
+                while self._unposted:
+                    self._posted.clear()
+                    await self._posted.wait()

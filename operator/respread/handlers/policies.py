@@ -73,7 +73,8 @@ def registry_for(
     async def login(**_: Any) -> kopf.AiohttpSession:
         await asyncio.sleep(next(pauses))
         # Sharing our transport gives kopf current tokens, and puts its writes behind the fence.
-        return kopf.AiohttpSession(server=manager.api.server, aiohttp_session=manager.api.session())
+        session = manager.api.session(event_sink.count_posts)
+        return kopf.AiohttpSession(server=manager.api.server, aiohttp_session=session)
 
     async def policy_changed(event: kopf.RawEvent, **_: Any) -> None:
         event_sink.attach()

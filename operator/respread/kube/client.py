@@ -122,9 +122,9 @@ class Api:
             await api._bulk_transport.close()
             await api._credentials.close()
 
-    def session(self) -> aiohttp.ClientSession:
+    def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         """Makes a session with the same credentials, whose writes also need the Lease."""
-        return self._transport.session()
+        return self._transport.session(*middlewares)
 
     async def _sign(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType

@@ -28,10 +28,12 @@ class Transport:
         self._pool: aiohttp.ClientSession | None = None
         self._retired: dict[aiohttp.ClientSession, asyncio.Task[None]] = {}
 
-    def session(self) -> aiohttp.ClientSession:
+    def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         # Watches hold their connections, so a cap could leave none for the Lease.
         connector = aiohttp.TCPConnector(limit=0, ssl=self._tls, socket_factory=self._socket)
-        return aiohttp.ClientSession(connector=connector, middlewares=[self._sign], **self._options)
+        return aiohttp.ClientSession(
+            connector=connector, middlewares=[*middlewares, self._sign], **self._options
+        )
 
     def pool(self) -> aiohttp.ClientSession:
         """Returns the session that the next request will use."""

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 
 from respread.sandbox.ports import LOOPBACK
 
@@ -21,6 +22,7 @@ class Proxy:
         self._links = set()
         self._refusing = False
         self._stalling = False
+        self.latency = 0.0  # seconds by which whatever a client sends is delayed
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self):
@@ -74,7 +76,7 @@ class Proxy:
             client,
             socket.create_connection(self._upstream) as server,
         ):
-            link = _Link(client, server)
+            link = _Link(client, server, lambda: self.latency)
             with self._lock:
                 if self._refusing:
                     return
@@ -87,8 +89,9 @@ class Proxy:
 
 
 class _Link:
-    def __init__(self, client, server):
+    def __init__(self, client, server, latency):
         self._ends = (client, server)
+        self._latency = latency
         self.flowing = threading.Event()
         self.muted = False
         self.answered = False
@@ -118,6 +121,8 @@ class _Link:
                 self.holding = not self.flowing.is_set()
                 self.flowing.wait()
                 self.holding = False
+                if source is self._ends[0] and (delay := self._latency()):
+                    time.sleep(delay)
                 sink.sendall(data)
         # A stalled link hides the other end's going, too.
         self.flowing.wait()
