@@ -1,6 +1,6 @@
 """`colocate` brings a policy's workloads onto the same nodes, and then leaves them alone."""
 
-from tests.e2e.kit import HOST, ZONE, deployment, policy, wait_witness_moved
+from tests.e2e.kit import HOST, ZONE, deployment, policy, wait_for, wait_witness_moved
 from tests.e2e.kit.outcomes import evictions
 
 
@@ -11,6 +11,7 @@ def test_services_that_are_apart_come_together_and_stay_spread(cluster, operator
         cluster.place(deployment(app, hard=[ZONE, HOST]), dict.fromkeys(nodes.split(), 1))
     recorders = [cluster.record(app) for app in starts]
     cluster.apply(policy(selector={}, colocate={"topologyKey": HOST}))
+    wait_for(lambda: len(cluster.events("Moved")) >= 3, "three moves", describe=cluster.status)
     cluster.wait_reason("web", "WithinMaxSkew")
     layouts = [cluster.spread(app, HOST) for app in starts]
     assert layouts[0] == layouts[1] == layouts[2]

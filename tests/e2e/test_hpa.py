@@ -58,6 +58,7 @@ def test_a_workload_that_shares_its_cpu_load_surges(cluster, operator):
     autoscaled(cluster, usage, cpu=80)
     recorder = cluster.record("web")
     cluster.apply(policy("web"))
+    cluster.wait_spread("web", [1, 1, 1])
     cluster.wait_reason("web", "WithinMaxSkew")
     cluster.wait_no_leftovers()
     assert (replicas(cluster), recorder.moves, recorder.dip) == (3, 2, 0)

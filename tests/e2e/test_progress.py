@@ -142,8 +142,8 @@ def test_a_workload_whose_moves_never_end_leaves_slots_for_the_others(cluster, s
     cluster.apply(policy(rebalance={"maxConcurrent": 10, "timeout": "24h"}))
     wait_for(lambda: steps(cluster).count("Warming") >= 2, "two moves")
     cluster.apply(policy("api"))
-    cluster.wait_reason("api", "WithinMaxSkew", 30)
-    assert cluster.spread("api") == {"a": 1, "b": 1}
+    cluster.wait_spread("api", [1, 1], timeout=30)
+    cluster.wait_reason("api", "WithinMaxSkew")
     wait_steps(cluster, "Warming", "Warming")
 
 

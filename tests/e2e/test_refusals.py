@@ -122,5 +122,6 @@ def test_moves_that_cannot_end_say_why_and_give_up_their_slots(cluster, start_op
     wait_told(barred, "tripped")
 
     third.apply(policy())
+    third.wait_spread("web", [1, 1])
     third.wait_reason("web", "WithinMaxSkew")
     assert (steps(held), steps(barred)) == (["Retiring"], ["Undoing"])

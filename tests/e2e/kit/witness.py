@@ -35,9 +35,12 @@ def wait_witness_moved(cluster):
     view.place(deployment(WITNESS, hard=_KEY, pod_spec=tolerant), {source: 2})
     # With no steering, it causes no write to the webhook's registration.
     view.apply(policy(WITNESS, rebalance={"strategy": "Evict", "steering": "None"}))
+    # Not the reason: a first plan may be from before the pods' watch showed them bound.
+    wait_for(
+        lambda: view.events("Moved"), "the witness's move", describe=lambda: view.status(WITNESS)
+    )
     view.wait_reason(WITNESS, "WithinMaxSkew")
     assert view.spread(WITNESS, _KEY) == {source: 1, target: 1}
-    wait_for(lambda: view.events("Moved"), "the witness's Event")  # Events are posted in order.
 
     view.delete("spreadpolicies", WITNESS)
     view.delete("deployments", WITNESS)
