@@ -6,6 +6,8 @@ import socket
 
 import pytest
 
+from respread.control.state.cluster_state import ClusterState
+from respread.control.state.policy_cache import PolicyCache
 from respread.kube import batching
 from respread.kube.batching import BUSY, INTERVAL, Batcher
 from tests.control.virtual_time import on_virtual_time
@@ -80,6 +82,20 @@ async def test_nothing_waits_until_the_last_suspension_has_ended(link):
         assert not holds(ours)
     batcher.note(1, ours)
     assert holds(ours)
+
+
+@on_virtual_time
+async def test_a_new_spec_of_a_policy_ends_the_wait_and_a_new_status_does_not(link):
+    ours, _ = link
+    state = ClusterState(None)
+    state.batcher = await after_a_second_of(2 * BUSY, ours)
+    policies = PolicyCache(None, state)
+    for version, generation, still_held in [(1, 1, False), (2, 1, True), (3, 2, False)]:
+        state.batcher.note(1, ours)
+        metadata = {"namespace": "shop", "name": "web", "uid": "u", "generation": generation}
+        body = {"metadata": metadata | {"resourceVersion": version}, "spec": {"selector": {}}}
+        policies.receive(body)
+        assert holds(ours) == still_held
 
 
 @on_virtual_time

@@ -214,6 +214,8 @@ class PolicyCache:
         self._update_snapshot(key)
 
     def _update_snapshot(self, key: PolicyKey) -> None:
+        # Pods that were applied with a policy must not miss its first status.
+        self._state.batcher.release()
         entry, body = self._existing.get(key), self._bodies.get(key)
         target = self._state if key.namespace else self.cluster_policies
         cached = self._state.snapshot.policies.find(*key) or self.cluster_policies.find(key.name)
