@@ -12,6 +12,7 @@ from respread.control.context import Context
 from respread.control.moves import executor, removal, retirement, undo
 from respread.control.moves.queue import MoveQueue
 from respread.control.observability.metrics import Metrics
+from respread.control.reconcilers import gc
 from respread.control.state.cluster_state import ClusterState
 from respread.control.state.live_check import LiveCheck
 from respread.control.state.record_cache import RecordCache
@@ -167,6 +168,8 @@ class Leader:
         async def read_revision(api, pod, name):
             self.before.pop("read_revision", lambda: None)()
             replica_set = cluster.workload(name, "ReplicaSet")
+            if replica_set is None:
+                return removal.Revision(pod, None, ())
             owned = [p for p in cluster.pods() if p.live and p.owner == replica_set.ref]
             return removal.Revision(pod, replica_set, owned)
 
@@ -197,7 +200,7 @@ class Leader:
         put(dry_runs, "create_replacement", create_replacement)
         for write in ("patch", "nomination", "release", "eviction", "deletion"):
             put(dry_runs, f"{write}_refusal", accepted)
-        for module in (executor, retirement, undo):
+        for module in (executor, gc, retirement, undo):
             put(module, "live_pod", live_pod)
 
 

@@ -1,6 +1,7 @@
 """Tests which marks and records the garbage collector removes, and which it leaves to a move."""
 
 import asyncio
+import contextlib
 
 import pytest
 
@@ -61,6 +62,24 @@ async def test_a_protected_stray_pod_is_not_evicted(lead):
     with pytest.raises(RetryLaterError, match=marks.PROTECT):
         await collect(leader)
     assert leader.writes == []
+
+
+@pytest.mark.parametrize("change", ["given back", "moved again", "protected", "ReplicaSet deleted"])
+@on_virtual_time
+async def test_a_stray_pod_is_not_evicted_on_what_the_cache_showed(lead, change):
+    cluster = with_move(zones(4, 0))
+    moves, owner = cluster.record().moves, cluster.pod(NEW).owner
+    leader = lead(cluster.with_record(moves=()))
+    leader.change(NEW, ready_since=NOW)
+    leader.before["read_revision"] = {
+        "given back": lambda: leader.change(OLD, owner=owner, labels=cluster.pod(NEW).labels),
+        "moved again": lambda: cluster.with_record(moves=moves),
+        "protected": lambda: leader.change(OLD, protected_by=marks.PROTECT),
+        "ReplicaSet deleted": lambda: cluster.remove(cluster.workload(owner.name, "ReplicaSet")),
+    }[change]
+    with contextlib.suppress(RetryLaterError):
+        await collect(leader)
+    assert (leader.writes, leader.before) == ([], {})
 
 
 @on_virtual_time

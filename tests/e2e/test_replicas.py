@@ -9,8 +9,8 @@ from respread.sandbox.audit import SYSTEM_NAMESPACE
 from respread.sandbox.ports import LOOPBACK
 from tests.e2e.faults import assert_works, wait_said, wait_unready
 from tests.e2e.kit import ZONE, deployment, policy, rolling, wait_for
-from tests.e2e.kit.moves import PREFERS_A, mid_surge, wait_steps
-from tests.e2e.kit.outcomes import settle, steering_of_moves
+from tests.e2e.kit.moves import PREFERS_A, mid_surge, names, wait_steps
+from tests.e2e.kit.outcomes import evictions, settle, steering_of_moves
 
 LEASE_SECONDS = 15
 
@@ -118,6 +118,21 @@ def test_sigterm_hands_over_at_once(cluster, start_operator):
     settle(cluster, [2, 2])
     assert (seen.dip, writers(first, second)) == (0, ["first", "second"])
     assert "stopping" in cluster.events("MoveUndone")[0]["message"]
+
+
+def test_a_new_leader_whose_watch_trails_evicts_no_pod_that_was_given_back(
+    cluster, start_operator, proxy
+):
+    first = start_operator(identity="first")
+    seen, originals = mid_surge(cluster)
+    second = start_operator(identity="second", server=proxy.url)
+    proxy.mute_watches()
+    assert first.stop() == 0
+    wait_for(lambda: any(r.name in originals for r in second.requests()), "it to turn to that pod")
+    proxy.restore()
+    wait_for(lambda: steering_of_moves(second), "the new leader's first move")
+    assert (evictions(second), seen.dip) == ([], 0)
+    assert originals <= names(cluster.pods())
 
 
 def test_the_last_events_reach_a_distant_api_server(cluster, start_operator, proxy):

@@ -7,6 +7,7 @@ import structlog
 from respread.control.context import Context
 from respread.control.moves import history, removal
 from respread.control.refused_writes import reporting_refusal
+from respread.control.state.live_check import live_pod
 from respread.control.workqueue import RetryLaterError
 from respread.kube.decode import KINDS
 from respread.kube.resources import nodes, pods
@@ -94,7 +95,7 @@ class GarbageCollector:
             if pod.owner and pod.owner.kind == "Deployment":
                 await removal.remove_failed(context.api, pod)
             return
-        if not pod.released or any(move.pod_uid == pod.uid for move in moves):
+        if not self._is_stray(pod):
             return
         if any(namespace == pod.namespace for namespace, _ in context.record_cache.unreadable):
             return
@@ -106,9 +107,20 @@ class GarbageCollector:
             if matches and not child.terminating:
                 await self._resolve_stray(pod, child.name)
 
-    async def _resolve_stray(self, pod: Pod, replica_set: str) -> None:
+    def _is_stray(self, pod: Pod) -> bool:
+        moves = self._context.record_cache.moves_in(pod.namespace)
+        return pod.live and pod.released and all(move.pod_uid != pod.uid for move in moves)
+
+    async def _resolve_stray(self, cached: Pod, replica_set: str) -> None:
         api = self._context.api
-        revision = await removal.read_revision(api, pod, replica_set)
+        revision = await removal.read_revision(api, cached, replica_set)
+        # Read last. The cache may not show yet that the last leader has given the pod back.
+        pod = await live_pod(api, cached.namespace, cached.name, cached.uid)
+        if pod is None or not self._is_stray(pod):
+            return
+        revision = revision._replace(released=pod)
+        if revision.replica_set is None:
+            raise RetryLaterError(f"{pod.name} has no ReplicaSet to go back to")
         if revision.takes_back_safely:
             await removal.give_back(api, revision)
             log.info("gave back a stray pod", namespace=pod.namespace, pod=pod.name)
