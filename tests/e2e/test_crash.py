@@ -45,7 +45,9 @@ class Trial:
         def ended():
             conditions = self.cluster.status().get("conditions", [])
             stored = not any(self.cluster.namespace in mark for mark in self.cluster.leftovers())
-            return any(condition["reason"] in ENDED for condition in conditions) and stored
+            # A first status may be from before the operator saw the pods bound.
+            begun = tripwire.count(self.cluster.namespace)
+            return begun and stored and any(each["reason"] in ENDED for each in conditions)
 
         wait_for(lambda: self.cluster.namespace in tripwire.tripped or ended(), "the cut")
         return self.cluster.namespace in tripwire.tripped
