@@ -13,6 +13,11 @@ from tests.e2e.kit.reset import reset, revive
 _PASSED = pytest.StashKey[bool]()
 
 
+def pytest_collection_modifyitems(items):
+    """Run the tests that share an operator in a row, since any other test ends its process."""
+    items.sort(key=lambda item: "operator" in item.fixturenames)
+
+
 @pytest.fixture(scope="session")
 def sandbox():
     with Sandbox() as started:
