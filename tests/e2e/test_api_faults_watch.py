@@ -5,11 +5,13 @@ import socket
 from functools import partial
 
 from respread.control.state.cluster_state import ClusterState
+from respread.control.state.live_check import LiveCheck
 from respread.control.state.policy_cache import PolicyCache
 from respread.kube import batching, decode, reflector, transport
 from respread.kube.decode import KINDS, DecodeError
+from respread.model.objects import Owner
 from respread.model.policy import InvalidPolicy, Policy
-from tests.e2e.kit import pod, policy
+from tests.e2e.kit import deployment, pod, policy
 
 
 def with_state(cluster, story, server=None):
@@ -27,6 +29,19 @@ def with_state(cluster, story, server=None):
                 await asyncio.wait(tasks)
 
     asyncio.run(run())
+
+
+def test_a_live_check_brings_in_a_workload_that_the_cache_lacks(cluster, installed, proxy):
+    async def story(state, snapshot):
+        proxy.mute_watches()
+        web = Owner("Deployment", "web", cluster.apply(deployment(replicas=0))["metadata"]["uid"])
+        async with cluster.as_operator("check") as api:
+            live_check = LiveCheck(api, state)
+            live_check.workload(cluster.namespace, web)
+            assert not await live_check.holds()
+        await state.wait_for(lambda: snapshot.workload(cluster.namespace, web))
+
+    with_state(cluster, story, proxy.url)
 
 
 def test_a_dead_watch_is_noticed_with_nothing_else_to_show_it(

@@ -19,7 +19,7 @@ from respread.control.moves.turns import Turns
 from respread.control.refused_writes import reporting_refusal
 from respread.control.state.live_check import LiveCheck
 from respread.control.webhook.registration import WebhookRegistration
-from respread.control.workqueue import Tasks, WorkQueue, retry_pause
+from respread.control.workqueue import RetryLaterError, Tasks, WorkQueue, retry_pause
 from respread.model import marks
 from respread.model.keys import GroupKey
 from respread.model.plan import GroupPlan, Order
@@ -27,6 +27,7 @@ from respread.model.policy import InvalidPolicy, Policy, Strategy
 from respread.model.records import Move, Record
 from respread.model.selector import Selector
 from respread.planning.moves.scheduler_views import waits_for_its_name
+from respread.planning.workloads.owners import REPLACING_KINDS
 
 log = structlog.get_logger()
 
@@ -143,6 +144,7 @@ class MoveQueue:
         order = context.fleet.order(*key, now)
         if order is None:
             return False
+        await self._require_owners(key.namespace, order)
         confirmed, admitted = await asyncio.gather(
             self._confirm(key.namespace, order), self._preflight.passes(key, order)
         )
@@ -180,6 +182,16 @@ class MoveQueue:
         context.fleet.postpone(key, now)
         self._launch(key, move, resumed=False)
         return True
+
+    async def _require_owners(self, namespace: str, order: Order) -> None:
+        """Raises if the plan was made from the pod alone, as that of a saved file may be."""
+        for ref in filter(None, (order.pod.owner, order.workload)):
+            watched = (ref.api_version, ref.kind) in REPLACING_KINDS
+            if watched and not self._context.snapshot.workload(namespace, ref):
+                live_check = LiveCheck(self._context.api, self._context.state)
+                live_check.workload(namespace, ref)
+                await live_check.holds()  # It replaces a watch that has died.
+                raise RetryLaterError(f"{ref} was not found")
 
     async def _confirm(self, namespace: str, order: Order) -> bool:
         live_check = LiveCheck(self._context.api, self._context.state)

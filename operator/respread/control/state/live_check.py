@@ -19,6 +19,7 @@ from respread.kube.reflector import pages
 from respread.model.keys import PolicyKey, is_cluster_policy
 from respread.model.objects import Owner, Pod
 from respread.model.selector import Selector
+from respread.planning.workloads.owners import REPLACING_KINDS
 
 # How long a watch may trail the server before its connection is suspected.
 LAG = 1.0
@@ -62,8 +63,9 @@ class LiveCheck:
             )
 
     def workload(self, namespace: str, ref: Owner) -> None:
-        cached = partial(self._snapshot.workload, namespace, ref)
-        if cached():
+        """Adds a workload of a watched kind, also one that the cache lacks."""
+        if (ref.api_version, ref.kind) in REPLACING_KINDS:
+            cached = partial(self._snapshot.workloads.find, namespace, str(ref))
             self._one(ref.kind, namespace, ref.name, cached)
 
     def namespace(self, name: str) -> None:
