@@ -9,6 +9,7 @@ from respread.control.moves.executor import MoveExecutor
 from respread.control.observability.metrics import Metrics
 from respread.control.reconcilers.gc import GarbageCollector, Marked
 from respread.control.state.cluster_state import ClusterState
+from respread.control.state.live_check import LAG
 from respread.control.state.record_cache import RecordCache
 from respread.control.workqueue import RetryLaterError, Tasks
 from respread.kube.client import Api, ApiError, tolerating
@@ -103,6 +104,8 @@ async def remove_all(context: Context, say: Say) -> None:
     moves = sum(len(record_cache.record(key).moves) for key in keys)
     left = await _resolve_moves(context, keys)
     resolved = moves - len(left)
+    # Marks are found in the cache, which may not show the last ones yet. Nobody looks again.
+    await asyncio.sleep(LAG)
     # What a move that stays in flight has put on its pods is reported with that move.
     in_flight = {
         Marked(key.namespace, name)

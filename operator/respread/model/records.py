@@ -103,6 +103,7 @@ class Shortfall(Struct, frozen=True, kw_only=True, rename="camel"):
 
     workload: Owner
     newest: float = 0.0  # the move's: a pod created after this is a replacement
+    pod_uid: str = ""  # of the evicted pod, which a cache may still show as Ready
 
 
 class RequestedNodes(Struct, frozen=True, kw_only=True, rename="camel"):

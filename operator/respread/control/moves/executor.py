@@ -18,7 +18,7 @@ from respread.control.moves.observed import ObservedMove
 from respread.control.moves.progress import Progress
 from respread.control.moves.retirement import LeftInFlightError, Retirement
 from respread.control.moves.steering import Steerer
-from respread.control.state.live_check import live_pod
+from respread.control.state.live_check import LiveCheck, live_pod
 from respread.control.workqueue import RetryLaterError, retry_pause
 from respread.kube.client import ApiError
 from respread.kube.refusals import Refusal, lasting
@@ -266,6 +266,8 @@ class MoveExecutor:
         # Undoing an evacuation for the sake of skew would only hold the drain up.
         landed = self._context.snapshot.nodes.get(node)
         evacuated = move.evacuation and landed and node != move.source and not unavailable(landed)
+        if node != move.target and not evacuated:
+            await self._catch_up()
         while node != move.target and not evacuated:
             fleet.replan(*observed.key, now := self._context.clock())
             if fleet.as_good(move, *observed.key, node, now):
@@ -314,6 +316,9 @@ class MoveExecutor:
             await removal.give_back_deleted(self._context.api, observed.old, observed.move)
             if observed.move.replacement and observed.replacement is None:
                 await asyncio.sleep(WATCH_SKEW)
+                await self._catch_up()
+                if observed.replacement:  # The record of a resumed move was ahead of the cache.
+                    continue
                 self._check()
                 cause = f"the replacement {observed.move.replacement} was deleted"
                 raise _EndedError(MoveResult(Outcome.FAILED, cause))
@@ -323,6 +328,14 @@ class MoveExecutor:
                 await self._context.state.notified(
                     min(filter(None, moments)) - self._context.clock()
                 )
+
+    async def _catch_up(self) -> None:
+        """Let the cache show a scale or a lost target, before the replacement gets the blame."""
+        observed = self._observed
+        live_check = LiveCheck(self._context.api, self._context.state)
+        live_check.workload(observed.namespace, observed.move.workload)
+        live_check.node(observed.move.target)
+        await live_check.holds()
 
     def _check(self, late: str = "", *, by: float | None = None, overtime: float = 0.0) -> None:
         """End the move if it should not go on."""

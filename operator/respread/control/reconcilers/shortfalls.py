@@ -21,7 +21,7 @@ def is_over(snapshot: Snapshot, namespace: str, shortfall: Shortfall) -> bool:
         for pod in snapshot.pods_of.on((namespace, owner)).values()
         if pod.live
     ]
-    ready = [pod for pod in pods if pod.ready]
+    ready = [pod for pod in pods if pod.ready and pod.uid != shortfall.pod_uid]
     if workload := snapshot.workload(namespace, ref):
         return len(ready) >= workload.replicas
     if children:
