@@ -11,7 +11,7 @@ from respread.sandbox.builders import deployment, policy, rolling
 from respread.sandbox.objects import HOST, ZONE, is_ready, node_of
 from respread.sandbox.pod_faults import NeverReady
 from respread.sandbox.waiting import wait_for
-from tests.e2e.kit.moves import PREFERS_A, names, steps, stored_record, wait_steps
+from tests.e2e.kit.moves import PREFERS_A, names, steps, stored_record, wait_steps, wait_told
 from tests.e2e.kit.outcomes import settle
 from tests.e2e.kit.tripwire import Tripwire, record_at
 
@@ -56,7 +56,8 @@ def test_a_surge_goes_ahead_beside_as_many_unready_pods_as_the_deployment_allows
     for pod in (one, another, others[0]):
         cluster.set_pod_ready(pod, False)
     cluster.apply(policy())
-    assert "3 of 6" in cluster.wait_reason("web", "WorkloadBusy")["message"]
+    wait_told(cluster, "3 of 6")
+    cluster.wait_reason("web", "WorkloadBusy")
     seen = cluster.record()
     cluster.set_pod_ready(others[0], True)
     settle(cluster, [2, 2, 2])
