@@ -111,7 +111,13 @@ def test_an_owners_name_is_no_path(cluster, operator, tenant):
             manifest = pod(f"{twin}{number}", "a1", labels={"app": "web"})
             tenant.apply(with_metadata(manifest, ownerReferences=owner))
     tenant.apply(policy(rebalance={"strategy": "Evict", "allow": ["CustomOwners"]}))
-    wait_for(lambda: len(tenant.events("Moving")) >= 2, "a move to start in both groups")
+
+    def without_owner():
+        put_off = (line for line in operator.logs() if "start a move" in line.get("event", ""))
+        return {line["group"] for line in put_off if line["cause"].endswith("was not found")}
+
+    wait_for(lambda: len(without_owner()) == 2, "both owners to be looked for")
+    assert pod_writes(operator) == []  # Nothing would replace these pods.
     assert_stayed_within(operator, tenant)
     assert [each for each in operator.requests() if ".." in each.uri] == []
 
