@@ -340,6 +340,15 @@ def test_every_check_has_a_case():
     assert {check.__name__ for check in checks} == {case[0] for case in CASES}
 
 
+def test_a_faults_eviction_of_the_next_pod_of_that_name_is_not_the_operators():
+    story = Story(surges=False).move(strategy="Evict").evict("p0").set("pods", "p0", None)
+    story.pod("next", node="c1", ready=True).edit("pods", "next", name="p0")
+    story.set("records", "web", {}).pod("next", disruption="EvictionByEvictionAPI").delete("next")
+    assert ["no record" in breach.message for breach in story.breaches()] == [True]
+    story.removed.add("next")
+    assert story.breaches() == []
+
+
 def test_a_pod_that_a_fault_deleted_is_not_put_down_to_the_operator():
     story = undoing(Story().surge(ready=False)).delete("p0")
     assert story.breaches()

@@ -123,7 +123,7 @@ def pod_deleted(strike):
 
 @of_an_app(6)
 def pod_evicted(strike):
-    return strike.pod and _evict(strike.cluster, strike.pod)
+    return strike.pod and _evict(strike, strike.pod)
 
 
 @of_an_app(2)
@@ -155,12 +155,15 @@ def probe_failed(strike):
     return failed
 
 
-def _evict(cluster, pod):
+def _evict(strike, pod):
+    cluster = strike.cluster
     body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
     body["deleteOptions"] = {"preconditions": {"uid": pod.uid}}
     path = cluster.api.path("pods", pod.name, cluster.namespace, "eviction")
     with tolerating(404, 409, 429):
-        return bool(cluster.api.request("POST", path, body))
+        cluster.api.request("POST", path, body)
+        strike.world.removed.add(pod.uid)
+        return True
     return False
 
 
@@ -225,7 +228,7 @@ def drain(strike):
     for _ in range(4):  # As kubectl does, it asks again where a budget has refused.
         for pod in strike.world.now.pods.values():
             if pod.node == strike.node and pod.live:
-                _evict(strike.cluster, pod)
+                _evict(strike, pod)
         strike.last(0.2, 1.2)
     strike.cluster.nodes.cordon(strike.node, cordoned=False)
     return True

@@ -21,7 +21,7 @@ class World:
         self.cluster, self.operator, self.proxy = cluster, operator, proxy
         self.apps = {app.name: app for app in apps}
         self.history = History(cluster)
-        self.removed = set()  # The UIDs of pods that faults have deleted.
+        self.removed = set()  # The UIDs of pods that faults have removed.
         self.healing = threading.Event()  # Cuts short the faults that are under way.
         self.memory = {app.name: app.memory for app in apps if app.memory}
         self.on_create, self.on_update = {}, {}  # What the foreign webhook does, by app.
