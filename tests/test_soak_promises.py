@@ -340,13 +340,12 @@ def test_every_check_has_a_case():
     assert {check.__name__ for check in checks} == {case[0] for case in CASES}
 
 
-def test_a_faults_eviction_of_the_next_pod_of_that_name_is_not_the_operators():
-    story = Story(surges=False).move(strategy="Evict").evict("p0").set("pods", "p0", None)
-    story.pod("next", node="c1", ready=True).edit("pods", "next", name="p0")
-    story.set("records", "web", {}).pod("next", disruption="EvictionByEvictionAPI").delete("next")
-    assert ["no record" in breach.message for breach in story.breaches()] == [True]
-    story.removed.add("next")
-    assert story.breaches() == []
+@pytest.mark.parametrize(("fault", "breaches"), [("writes_refused", 0), ("api_stalled", 1)])
+def test_a_504_may_have_landed_unless_a_fault_gave_it(fault, breaches):
+    story = tainted("c1", "node.kubernetes.io/not-ready").pod("new").wait()
+    story.fault(fault, 1, "").wait(0.5).write("create", "pods/binding", "new", 504)
+    found = story.pod("new", node="c1").breaches()
+    assert [breach.check for breach in found] == ["bindings_fit"] * breaches
 
 
 def test_a_pod_that_a_fault_deleted_is_not_put_down_to_the_operator():
@@ -370,10 +369,9 @@ def test_an_eviction_is_not_put_down_to_a_later_pod_of_the_same_name():
         story = Story().write("create", "pods/eviction", "again")
         return story.pod("again", node="a1", ready=True, disruption=disruption).delete("again")
 
-    story = deleted()
-    assert story.breaches()
-    story.removed.add("again")
-    assert story.breaches() == []
+    assert deleted().breaches() == []  # by a StatefulSet's rollout
     evicted = deleted("EvictionByEvictionAPI")
     assert [breach.check for breach in evicted.breaches()] == ["evictions_are_safe"]
+    evicted.removed.add("again")
+    assert evicted.breaches() == []
     assert deleted("DeletionByTaintManager").breaches() == []

@@ -106,10 +106,17 @@ class Evidence:
             write.time.timestamp()
             for write in self.writes
             if (write.verb, write.resource, write.name) == (verb, resource, name)
-            and write.code not in (403, 404, 409, 422, 429, 503)
+            and not self._was_refused(write)
             and self.horizon(time) <= write.time.timestamp() <= time
         )
         return max(sent, default=None)
+
+    def _was_refused(self, write):
+        """A 504 may have landed, unless it was the fault's answer."""
+        sent = write.time.timestamp()
+        if write.code == 504:
+            return bool(self.faults("writes_refused", "", sent, sent))
+        return write.code in (403, 404, 409, 422, 429, 503)
 
     def lasting(self, app, find, bound):
         """Each thing that `find(state)` goes on listing for over `bound` s of working time."""

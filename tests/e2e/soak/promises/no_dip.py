@@ -10,7 +10,7 @@ def evictions_are_safe(evidence, app):
             continue
         lately = evidence.lately(app.name, state, sent=sent)
         existed = any(pod.uid in each.pods for each in lately if each.time <= sent)
-        by_another = pod.uid in evidence.removed or pod.disruption.startswith("DeletionBy")
+        by_another = pod.uid in evidence.removed or pod.disruption != "EvictionByEvictionAPI"
         if by_another and not existed:
             continue  # A StatefulSet reuses names: that eviction was of the pod before it.
         move = next((m for m in before.moves(app.name) if m["podUid"] == pod.uid), None)
