@@ -103,8 +103,9 @@ def test_improvements_places_a_pod_that_the_scheduler_refuses(cluster, start_ope
     cluster.place(web, {"a1": 2, "a2": 2, "b1": 2, "b2": 1})
     add_pending(cluster, 2)
     cluster.apply(binding("ScheduleImprovements"))
-    cluster.wait_spread("web", {"a1": 2, "a2": 2, "b1": 2, "b2": 2, "c1": 0}, HOST)
+    wait_for(lambda: len(cluster.pending()) < 2, "the binding")
     wait_judged(cluster, 1)
+    assert cluster.spread(key=HOST) == {"a1": 2, "a2": 2, "b1": 2, "b2": 2, "c1": 0}
     (event,) = wait_for(lambda: cluster.events("Bound"), "the binding's Event")
     assert f"{HOST} falls from 1 to 0" in event["message"]
 

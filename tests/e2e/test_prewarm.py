@@ -75,8 +75,7 @@ def test_workloads_that_share_a_new_node_each_get_their_placeholders_room(cluste
     cluster.add_node("c1", "c", cpu=4)
     settle(cluster, [1, 1, 1])
     assert [(seen.moves, seen.dip) for seen in recorders] == [(1, 0)] * 4
-    # By name, since one may be made again while the scheduler and the moves fill the node.
-    assert len({event["message"] for event in cluster.events("PlaceholderCreated")}) == 4
+    assert len(cluster.events("PlaceholderCreated")) == 4
 
 
 def test_a_full_zone_gets_a_node_and_its_tenants_stay(cluster, operator):

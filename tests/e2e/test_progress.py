@@ -57,7 +57,7 @@ def test_a_surge_goes_ahead_beside_as_many_unready_pods_as_the_deployment_allows
         cluster.set_pod_ready(pod, False)
     cluster.apply(policy())
     wait_told(cluster, "3 of 6")
-    cluster.wait_reason("web", "WorkloadBusy")
+    assert "3 of 6" in cluster.wait_reason("web", "WorkloadBusy")["message"]
     seen = cluster.record()
     cluster.set_pod_ready(others[0], True)
     settle(cluster, [2, 2, 2])
@@ -144,7 +144,8 @@ def test_a_workload_whose_moves_never_end_leaves_slots_for_the_others(cluster, s
     wait_for(lambda: steps(cluster).count("Warming") >= 2, "two moves")
     cluster.apply(policy("api"))
     cluster.wait_spread("api", [1, 1], timeout=30)
-    cluster.wait_reason("api", "WithinMaxSkew")
+    cluster.wait_reason("api", "WithinMaxSkew", 30)
+    assert cluster.spread("api") == {"a": 1, "b": 1}
     wait_steps(cluster, "Warming", "Warming")
 
 
