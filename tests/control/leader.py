@@ -76,6 +76,11 @@ class Leader:
     def reasons(self):
         return [event.reason for event in self.events]
 
+    def plan_all(self):
+        """Make every plan that is due, and start no move."""
+        while self.context.fleet.due(clock()):
+            self.context.fleet.step(clock())
+
     def start_planning(self):
         """Plan, and start moves, as the controller does."""
 

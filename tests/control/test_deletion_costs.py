@@ -6,15 +6,14 @@ from respread.control.reconcilers.deletion_costs import reconcile_deletion_costs
 from respread.kube.client import ApiError
 from respread.model.records import Step
 from tests.control.leader import WEB, with_move
-from tests.control.virtual_time import clock, on_virtual_time
+from tests.control.virtual_time import on_virtual_time
 from tests.planning.builders import ZONE, zones
 
 SCALE_DOWN = {"scaleDown": True}
 
 
 async def reconcile(leader):
-    while leader.context.fleet.due(clock()):
-        leader.context.fleet.step(clock())
+    leader.plan_all()
     await reconcile_deletion_costs(leader.context, WEB.namespace)
 
 

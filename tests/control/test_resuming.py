@@ -8,7 +8,7 @@ from respread.model.marks import HOSTNAME
 from respread.model.policy import Strategy
 from respread.model.records import Step
 from tests.control.leader import with_move
-from tests.control.virtual_time import clock, on_virtual_time
+from tests.control.virtual_time import on_virtual_time
 from tests.planning.builders import LONG_AGO, zones
 
 
@@ -21,8 +21,7 @@ async def test_a_replacement_off_its_target_is_accepted_if_it_is_as_good(lead, s
     leader.change("web-001-new", node=node, ready_since=LONG_AGO)
     running = leader.execute(resumed=True)
     await asyncio.sleep(0)
-    while leader.context.fleet.due(clock()):
-        leader.context.fleet.step(clock())
+    leader.plan_all()
     await asyncio.wait_for(running, 10)
     assert leader.reasons == [result]
     assert bool(cluster.record().backoff) == (result != "Moved")

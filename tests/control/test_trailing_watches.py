@@ -21,8 +21,7 @@ def later(seconds, change):
 
 
 async def under_way(leader):
-    while leader.context.fleet.due(clock()):
-        leader.context.fleet.step(clock())
+    leader.plan_all()
     move = leader.execute()
     await asyncio.sleep(1)
     return move
