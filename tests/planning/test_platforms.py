@@ -48,6 +48,34 @@ def test_a_plan_follows_the_pod_that_turns_ready_on_another_platform():
     assert fleet.group_plan(NAMESPACE, "Deployment/web").moves
 
 
+def with_the_only_arm_pod_unready(**fields):
+    cluster = mixed(zones(2, 2, (0, 1)), c2=ARM).changing_workload(max_unavailable=1)
+    assert plan_for(cluster).reason is Reason.WITHIN_MAX_SKEW
+    return cluster.changing_pods(on="c2", ready_since=None, **fields)
+
+
+def test_no_pod_moves_for_skew_that_ends_when_a_platforms_only_pod_is_ready_again():
+    plan = plan_for(with_the_only_arm_pod_unready())
+    assert (plan.may_move, plan.reason) == (False, Reason.WORKLOAD_BUSY)
+    assert "web-005 on an OS or architecture that counts once a pod is Ready" in plan.message
+
+
+def test_moves_do_not_wait_for_a_pod_that_fails_on_its_platform():
+    cluster = with_the_only_arm_pod_unready()
+    fleet = following(cluster, one_shot=True)
+    assert not fleet.group_plan(NAMESPACE, "Deployment/web").may_move
+    cluster.changing_pods(on="c2", failure="CrashLoopBackOff: exec format error")
+    settle(fleet)
+    plan = fleet.group_plan(NAMESPACE, "Deployment/web")
+    assert (plan.may_move, plan.moves[0].target) == (True, "c1")
+
+
+def test_an_evacuation_does_not_wait_for_a_platforms_only_pod():
+    cluster = with_the_only_arm_pod_unready().with_cordoned("a1")
+    plan = plan_for(cluster.with_rebalance(evacuate="Always"))
+    assert (plan.may_move, plan.reason) == (True, Reason.EVACUATING)
+
+
 @pytest.mark.parametrize("proven_later", [False, True])
 @pytest.mark.parametrize("how", ["turns unready", "has terminated"])
 def test_a_balanced_plan_follows_the_loss_of_a_platforms_last_proof(how, proven_later):
