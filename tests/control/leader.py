@@ -186,6 +186,10 @@ class Leader:
         async def create_replacement(api, pod):
             return dry_runs.Admitted(refusal=self.admission_refusal)
 
+        async def create_placeholder(api, namespace, policy, placeholder, image):
+            self._write("create", placeholder.name)
+            return True
+
         async def accepted(*args):
             return ""
 
@@ -196,6 +200,7 @@ class Leader:
         put(pods, "set_cost", pod_write("set_cost", cost))
         put(pods, "clear_cost", pod_write("clear_cost", cleared))
         put(pods, "evict", evict)
+        put(placeholders, "create", create_placeholder)
         put(placeholders, "delete", pod_write("delete", lambda pod: {"terminating": True}))
         put(nodes, "close", taint("close"))
         put(nodes, "reopen", taint("reopen"))

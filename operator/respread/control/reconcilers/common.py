@@ -1,5 +1,7 @@
 """Helpers that the placeholder, binding and deletion cost reconcilers share."""
 
+from collections.abc import Callable
+
 from respread.control.context import Context, Event
 from respread.control.workqueue import RetryLaterError
 from respread.model.objects import Pod
@@ -17,6 +19,13 @@ def known_plan(context: Context, namespace: str, policy: str) -> PolicyPlan | No
     plan = None if context.paused else context.fleet.plan(namespace, policy)
     unknown = plan and plan.reason in (Reason.INVALID_SPEC, Reason.PLANNING_FAILED)
     return None if unknown else plan
+
+
+def interrupted_from_now(context: Context, namespace: str) -> Callable[[], bool]:
+    """Returns a test for a pause, a stop or a changed policy. A pass of many writes takes time."""
+    policies = context.snapshot.policies
+    before = dict(policies.on(namespace))
+    return lambda: bool(context.paused or context.stopping or policies.on(namespace) != before)
 
 
 def require_synced(context: Context) -> None:

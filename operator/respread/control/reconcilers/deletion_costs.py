@@ -4,7 +4,12 @@ from collections.abc import Mapping
 
 from respread.control.context import Context
 from respread.control.moves.undo import LOWEST_COST
-from respread.control.reconcilers.common import known_plan, require_synced, wait_changed
+from respread.control.reconcilers.common import (
+    interrupted_from_now,
+    known_plan,
+    require_synced,
+    wait_changed,
+)
 from respread.control.refused_writes import reporting_refusal
 from respread.control.workqueue import yield_to_other_tasks
 from respread.kube.client import ApiError
@@ -16,7 +21,7 @@ from respread.model.records import Step
 
 
 async def reconcile_deletion_costs(context: Context, namespace: str) -> None:
-    snapshot = context.snapshot
+    snapshot, interrupted = context.snapshot, interrupted_from_now(context, namespace)
     plans = [known_plan(context, namespace, name) for name in snapshot.policies.on(namespace)]
     groups = [group for plan in plans if plan for group in plan.groups if group.may_write]
     wanted: dict[str, int] = {}
@@ -26,6 +31,8 @@ async def reconcile_deletion_costs(context: Context, namespace: str) -> None:
     last, refusal = None, None
     refused: set[Owner | None] = set()
     for name in sorted({*wanted, *marked}):
+        if interrupted():
+            break
         pod = snapshot.pods.find(namespace, name)
         if pod is None or pod.terminating:
             continue

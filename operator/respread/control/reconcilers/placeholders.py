@@ -8,6 +8,7 @@ from respread.control.context import Context
 from respread.control.moves import history
 from respread.control.reconcilers.common import (
     WATCH_DELAY,
+    interrupted_from_now,
     known_plan,
     post_event,
     require_synced,
@@ -31,7 +32,7 @@ class PlaceholderReconciler:
 
     async def reconcile(self, namespace: str, policy: str, finished: Sequence[Pod]) -> None:
         """Makes a policy's placeholders match its plan. No index lists the `finished` ones."""
-        context = self._context
+        context, interrupted = self._context, interrupted_from_now(self._context, namespace)
         if (plan := known_plan(context, namespace, policy)) is None:
             return
         owner = Owner(*kind_and_name(policy), plan.uid, marks.API_VERSION)
@@ -45,15 +46,15 @@ class PlaceholderReconciler:
                 self._back_off(GroupKey(namespace, group.name), cause)
         wanted = {p.name: p for g in groups for p in g.placeholders if p.name not in g.expired}
         for pod in owned.values():
-            if pod.finished or pod.name not in wanted:
+            if (pod.finished or pod.name not in wanted) and not interrupted():
                 await self._delete_unless_in_use(pod)
         for group in groups:
             for placeholder in group.placeholders:
-                if placeholder.exists or self._move_heads_for(group, placeholder):
+                if placeholder.exists or not self._still_lacks(plan, group, placeholder):
                     continue
-                if not await self._create(owner, plan, group, placeholder):
+                if interrupted() or not await self._create(owner, plan, group, placeholder):
                     break
-        await self._annotate(namespace, wanted)
+        await self._annotate(namespace, wanted, interrupted)
 
     async def delete_uncovered(self, namespace: str) -> None:
         """Deletes the placeholders of cluster policies that have stopped covering the namespace.
@@ -94,18 +95,27 @@ class PlaceholderReconciler:
                 return f"placeholder {pod.name} failed on node {pod.node}"
         return None
 
-    async def _annotate(self, namespace: str, wanted: Mapping[str, Placeholder]) -> None:
+    async def _annotate(
+        self, namespace: str, wanted: Mapping[str, Placeholder], interrupted: Callable[[], bool]
+    ) -> None:
         """Corrects safe-to-evict on placeholders from another mode or an earlier release."""
         last = None
         for name, placeholder in wanted.items():
             pod = self._context.snapshot.pods.find(namespace, name)
             if pod is None or not (pod.live and pod.placeholder and placeholder.exists):
                 continue
-            if pod.safe_to_evict != placeholder.safe_to_evict:
+            if pod.safe_to_evict != placeholder.safe_to_evict and not interrupted():
                 with reporting_refusal(self._context, pod, f"annotate placeholder {name}"):
                     await placeholders.annotate(self._context.api, last := pod, placeholder)
         if last:
             await wait_changed(self._context, last)
+
+    def _still_lacks(self, plan: PolicyPlan, group: GroupPlan, placeholder: Placeholder) -> bool:
+        """Asks the latest plan: each earlier write took time, and a placeholder can cost a node."""
+        latest = self._context.fleet.group_plan(plan.namespace, group.name)
+        if latest is None or self._move_heads_for(latest, placeholder):
+            return False
+        return any(p.name == placeholder.name and not p.exists for p in latest.placeholders)
 
     def _move_heads_for(self, group: GroupPlan, placeholder: Placeholder) -> bool:
         """Returns whether a move is about to need room in the placeholder's domain."""

@@ -1,0 +1,69 @@
+"""A pass of many writes takes time, and its plan can be overtaken before it ends."""
+
+import pytest
+
+from respread.control.reconcilers.deletion_costs import reconcile_deletion_costs
+from respread.control.reconcilers.placeholders import PlaceholderReconciler
+from respread.model.pause import Pause
+from tests.control.leader import WEB
+from tests.control.virtual_time import on_virtual_time
+from tests.planning.builders import ZONE, zones
+
+INTERRUPTIONS = pytest.mark.parametrize(
+    "interrupt",
+    [
+        lambda leader: leader.cluster.put(Pause()),
+        lambda leader: leader.cluster.changing_policy(mode="Observe"),
+        lambda leader: leader.cluster.remove(leader.cluster.policy()),
+        lambda leader: setattr(leader.context, "stopping", "the operator is stopping"),
+    ],
+    ids=["a pause", "Observe", "a deleted policy", "a stop"],
+)
+
+
+def lacking_zone_c(lead):
+    """Two pods should go to a zone that has no node."""
+    constraints = [{"topologyKey": ZONE, "domains": ["a", "b", "c"]}]
+    return lead(zones(3, 3).changing_policy(constraints=constraints, prewarm={"mode": "OnDemand"}))
+
+
+async def placeholders_made(leader):
+    leader.plan_all()
+    reconciler = PlaceholderReconciler(leader.context, "pause", leader.queue.store)
+    await reconciler.reconcile(WEB.namespace, "web", [])
+    return len(leader.only("create"))
+
+
+@on_virtual_time
+async def test_one_pass_makes_every_placeholder(lead):
+    assert await placeholders_made(lacking_zone_c(lead)) == 2
+
+
+@INTERRUPTIONS
+@on_virtual_time
+async def test_no_placeholder_is_made_after(lead, interrupt):
+    leader = lacking_zone_c(lead)
+    leader.before["create"] = lambda: interrupt(leader)
+    assert await placeholders_made(leader) == 1
+
+
+@on_virtual_time
+async def test_no_placeholder_is_made_once_a_later_plan_has_found_room(lead):
+    leader = lacking_zone_c(lead)
+
+    def add_node():
+        leader.cluster.with_node("c1", "c")
+        leader.plan_all()
+
+    leader.before["create"] = add_node
+    assert await placeholders_made(leader) == 1
+
+
+@INTERRUPTIONS
+@on_virtual_time
+async def test_no_deletion_cost_is_written_after(lead, interrupt):
+    leader = lead(zones(4, 2).changing_policy(prevent={"scaleDown": True}))
+    leader.before["set_cost"] = lambda: interrupt(leader)
+    leader.plan_all()
+    await reconcile_deletion_costs(leader.context, WEB.namespace)
+    assert len(leader.writes) == 1
