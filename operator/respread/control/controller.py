@@ -1,6 +1,7 @@
 """The leader's loop: it plans what has changed, and hands each new plan to those that act on it."""
 
 import asyncio
+import contextlib
 from collections.abc import Iterator
 
 from respread.control.context import Context
@@ -20,6 +21,7 @@ from respread.kube.resources.history import HistoryStore
 from respread.model.keys import GroupKey, PolicyKey
 from respread.model.objects import Workload
 from respread.model.plan import PolicyPlan
+from respread.model.policy import InvalidPolicy, Policy
 from respread.model.records import Record
 from respread.model.snapshot import Change
 
@@ -41,6 +43,7 @@ class SpreadController:
     ) -> None:
         self._context = context
         self._policies = policies
+        self._policy_changed = asyncio.Event()
         self._tasks = tasks = Tasks()
         self._moves = MoveQueue(context, tasks, registration, policies.synced)
         store = self._moves.store
@@ -110,11 +113,18 @@ class SpreadController:
             if planned:
                 await yield_to_other_tasks()
             elif just_planned and self._moves.idle:
-                await asyncio.sleep(PLANNING_INTERVAL)
+                await self._gather_changes()
             else:
                 wake = context.fleet.next_wake()
                 await state.notified(None if wake is None else max(wake - context.clock(), 0.005))
             just_planned = planned
+
+    async def _gather_changes(self) -> None:
+        """Waits for `PLANNING_INTERVAL`, or until a policy changes: its user is waiting."""
+        self._policy_changed.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(PLANNING_INTERVAL):
+                await self._policy_changed.wait()
 
     def _plan_a_slice(self) -> bool:
         """Plans for up to `PLANNING_SLICE`. Returns whether there was anything to plan."""
@@ -144,6 +154,8 @@ class SpreadController:
         match change:
             case (Workload() as workload, None):
                 self._prune_queue.add(workload.namespace)
+            case (_, Policy() | InvalidPolicy()):
+                self._policy_changed.set()
             case (_, Record() as record):
                 self._prune_queue.add(record.namespace)  # its last move may outlive the workload
                 self._queue_marks()
