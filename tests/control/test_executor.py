@@ -86,6 +86,23 @@ async def test_a_move_does_not_begin_once_a_sibling_is_not_ready(lead, strategy)
 
 
 @on_virtual_time
+async def test_no_eviction_follows_a_siblings_failure_that_the_cache_had_yet_to_show(lead):
+    leader = lead(with_move(zones(4, 0), Strategy.EVICT, Step.STARTING))
+    leader.before["live_check"] = lambda: leader.change("web-002", ready_since=None)
+    await leader.execute()
+    assert (leader.writes, leader.reasons) == ([], ["MoveAbandoned"])
+    assert leader.cluster.record().backoff is None
+
+
+@on_virtual_time
+async def test_no_eviction_is_made_once_the_pods_watch_has_stalled(lead):
+    leader = lead(with_move(zones(4, 0), Strategy.EVICT, Step.STARTING))
+    leader.cache_is_current = False
+    await leader.execute()
+    assert (leader.writes, leader.reasons) == ([], ["MoveAbandoned"])
+
+
+@on_virtual_time
 async def test_closed_nodes_reopen_at_their_limit_though_the_move_goes_on(lead):
     leader = lead(about_to_close_a1(Strategy.EVICT))
     move = leader.execute()
@@ -194,6 +211,19 @@ async def test_no_undo_goes_on_once_the_replacement_is_ready_though_another_pod_
     await sleep(10)
     assert leader.only("evict", "restore") == [("evict", OLD)]
     assert leader.cluster.pod(NEW).deletion_cost is None
+
+
+@pytest.mark.parametrize(("recorded", "users"), [(None, 7), (3, 7), (3, None)])
+@on_virtual_time
+async def test_a_replacement_that_outlives_an_undo_keeps_its_users_latest_cost(
+    lead, recorded, users
+):
+    leader = lead(with_move(zones(4, 0), step=Step.UNDOING, replacement_cost=recorded))
+    leader.change(NEW, deletion_cost=users)
+    leader.before["set_cost"] = lambda: leader.change(NEW, ready_since=clock())
+    await leader.execute(resumed=True)
+    assert leader.only("evict", "restore") == [("evict", OLD)]
+    assert leader.cluster.pod(NEW).deletion_cost == users
 
 
 @pytest.mark.parametrize("ready_since", [NOW, None])

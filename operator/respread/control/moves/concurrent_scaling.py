@@ -65,7 +65,8 @@ class ConcurrentScaling:
         if move.min_ready or observed.replicas != move.replicas:
             return True
         ours = {each.replacement_uid for each in (move, *observed.siblings)}
-        return any(p.live and p.node and not p.ready and p.uid not in ours for p in observed.owned)
+        unready = [pod for pod in observed.owned if pod.ready_since is None]
+        return any(pod.live and pod.node and pod.uid not in ours for pod in unready)
 
     async def keep_ready_replacement(self) -> None:
         """Raise the cost while the old pod has to stay. A scale-in prefers the newest Ready pod."""

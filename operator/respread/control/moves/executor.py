@@ -14,6 +14,7 @@ from respread.control.context import Context
 from respread.control.moves import history, removal, undo
 from respread.control.moves.concurrent_scaling import ConcurrentScaling
 from respread.control.moves.history import MoveResult
+from respread.control.moves.last_check import LastCheck
 from respread.control.moves.observed import ObservedMove
 from respread.control.moves.progress import Progress
 from respread.control.moves.retirement import LeftInFlightError, Retirement
@@ -26,7 +27,7 @@ from respread.kube.resources import pods
 from respread.kube.resources.pods import Eviction
 from respread.model.keys import GroupKey
 from respread.model.records import Move, Outcome, Record, Step
-from respread.planning.scheduler.topology import being_removed, unavailable
+from respread.planning.scheduler.topology import unavailable
 
 # Pods and their owners come by separate watches. Before blaming a pod, let the other catch up.
 WATCH_SKEW = 0.5
@@ -67,7 +68,7 @@ class MoveExecutor:
         )
         # After a crash or an unanswered write, the plan is too old to begin anything on.
         self._if_not_begun = NOT_BEGUN if resumed else None
-        self._serving = self._observed.serving()
+        self._last_check = LastCheck(context, self._observed)
         self._began = False
         self._result: MoveResult | None = None
         if move.setback:
@@ -139,7 +140,8 @@ class MoveExecutor:
         """Undo the surge or, if a Ready pod has replaced the old one, finish it."""
         context, observed = self._context, self._observed
         while revision := await self._retirement.finish():
-            self._progress.advance(Step.UNDOING)
+            cost = undo.cost_to_restore(observed.move, revision)
+            self._progress.advance(Step.UNDOING, replacement_cost=cost)
             await context.record_cache.flush(observed.key)
             if await undo.give_back(context, observed, revision):
                 break
@@ -206,19 +208,14 @@ class MoveExecutor:
         await context.refresh_pause()
         self._check()
         await self._steerer.prepare()
+        await self._last_check.catch_up()
         self._check()
         if cause := self._steerer.why_reopen():
             raise _EndedError(MoveResult(Outcome.REFUSED, cause, pause=5.0))
-        if (source := context.snapshot.nodes.get(move.source)) and being_removed(source):
-            cause = f"node {move.source} is being drained"
+        if cause := self._last_check.interruption():
             raise _EndedError(MoveResult(Outcome.INTERRUPTED, cause))
-        if move.evacuation and not (source and source.unschedulable):
-            cause = f"node {move.source} is no longer cordoned"
-            raise _EndedError(MoveResult(Outcome.INTERRUPTED, cause))
-        old, still_serving = observed.old, self._serving <= observed.serving()
-        if not (context.state.synced and old and old.live and still_serving):
-            cause = "the cluster changed before it began"
-            raise _EndedError(MoveResult(Outcome.INTERRUPTED, cause))
+        old = observed.old
+        assert old is not None
         if not observed.surging:
             self._check_eviction(await removal.evict(context.api, old))
         elif not await pods.release(context.api, old, move.workload):
@@ -266,11 +263,9 @@ class MoveExecutor:
         # Undoing an evacuation for the sake of skew would only hold the drain up.
         landed = self._context.snapshot.nodes.get(node)
         evacuated = move.evacuation and landed and node != move.source and not unavailable(landed)
-        if node != move.target and not evacuated:
+        while node != move.target and not evacuated and not self._as_good(node):
             await self._catch_up()
-        while node != move.target and not evacuated:
-            fleet.replan(*observed.key, now := self._context.clock())
-            if fleet.as_good(move, *observed.key, node, now):
+            if self._as_good(node):
                 break
             self._check(overtime=NEVER)
             if fleet.plan(observed.namespace, move.policy):
@@ -279,6 +274,11 @@ class MoveExecutor:
             await asyncio.sleep(WATCH_SKEW)  # A new leader cannot judge before it has planned.
         fleet.end_postponement(observed.key)
         self._progress.advance(Step.WARMING, target=node, closed=())
+
+    def _as_good(self, node: str) -> bool:
+        fleet, observed, now = self._context.fleet, self._observed, self._context.clock()
+        fleet.replan(*observed.key, now)
+        return fleet.as_good(observed.move, *observed.key, node, now)
 
     async def _warm(self) -> None:
         observed, scaling = self._observed, self._scaling

@@ -17,6 +17,12 @@ LOWEST_COST = -(2**31)
 DROP_TIMEOUT = 5.0  # for the ReplicaSet to drop its extra pod
 
 
+def cost_to_restore(move: Move, revision: Revision) -> int | None:
+    """Return the user's cost on the replacement, which may have changed since it was recorded."""
+    new = next((pod for pod in revision.pods if pod.uid == move.replacement_uid), None)
+    return new.foreign_cost if new and not new.cost_is_ours else move.replacement_cost
+
+
 async def give_back(context: Context, observed: ObservedMove, revision: Revision) -> bool:
     """Return the old pod to its ReplicaSet. False if a pod has turned Ready meanwhile."""
     api = context.api

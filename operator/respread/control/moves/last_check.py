@@ -1,0 +1,40 @@
+"""The last check before a move touches its pod. Storing the record and closing nodes take time."""
+
+from respread.control.context import Context
+from respread.control.moves.observed import ObservedMove
+from respread.control.state.live_check import LiveCheck
+from respread.model.selector import Selector
+from respread.planning.scheduler.topology import being_removed
+
+
+class LastCheck:
+    """Made from the snapshot that the move was planned on."""
+
+    def __init__(self, context: Context, observed: ObservedMove) -> None:
+        self._context = context
+        self._observed = observed
+        self._serving = observed.serving()
+        self._cache_is_current = True
+
+    async def catch_up(self) -> None:
+        """Let the cache show a pod that has just failed, before an eviction takes another."""
+        context, observed = self._context, self._observed
+        if observed.surging or (old := observed.old) is None:
+            return
+        owner = context.snapshot.workload(observed.namespace, observed.move.owner)
+        live_check = LiveCheck(context.api, context.state)
+        live_check.pods(observed.namespace, owner.selector if owner else Selector.of(old.labels))
+        self._cache_is_current = await live_check.holds()
+
+    def interruption(self) -> str | None:
+        """Say what has changed since the plan, if that should keep the move from beginning."""
+        context, observed, move = self._context, self._observed, self._observed.move
+        source = context.snapshot.nodes.get(move.source)
+        if source and being_removed(source):
+            return f"node {move.source} is being drained"
+        if move.evacuation and not (source and source.unschedulable):
+            return f"node {move.source} is no longer cordoned"
+        current = self._cache_is_current and context.state.synced
+        if observed.old_is_leaving or not (current and self._serving <= observed.serving()):
+            return "the cluster changed before it began"
+        return None
