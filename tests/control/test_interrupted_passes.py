@@ -8,6 +8,7 @@ from respread.model.pause import Pause
 from tests.control.leader import WEB
 from tests.control.virtual_time import on_virtual_time
 from tests.planning.builders import ZONE, zones
+from tests.planning.warming import present, reconcile
 
 INTERRUPTIONS = pytest.mark.parametrize(
     "interrupt",
@@ -27,10 +28,14 @@ def lacking_zone_c(lead):
     return lead(zones(3, 3).changing_policy(constraints=constraints, prewarm={"mode": "OnDemand"}))
 
 
-async def placeholders_made(leader):
-    leader.plan_all()
+async def run_a_pass(leader):
     reconciler = PlaceholderReconciler(leader.context, "pause", leader.queue.store)
     await reconciler.reconcile(WEB.namespace, "web", [])
+
+
+async def placeholders_made(leader):
+    leader.plan_all()
+    await run_a_pass(leader)
     return len(leader.only("create"))
 
 
@@ -57,6 +62,31 @@ async def test_no_placeholder_is_made_once_a_later_plan_has_found_room(lead):
 
     leader.before["create"] = add_node
     assert await placeholders_made(leader) == 1
+
+
+@on_virtual_time
+async def test_no_placeholder_is_deleted_by_a_plan_that_is_older_than_it(lead):
+    leader = lacking_zone_c(lead)
+    cluster = leader.cluster
+    waiting = present(reconcile(cluster))
+    # The nodes' watch shows the new node, still NotReady, before the pods' shows who asked for it.
+    cluster.remove(*waiting).with_node("c1", "c", ready=False)
+    leader.plan_all()
+    assert leader.context.fleet.group_plan(*WEB).placeholders == ()
+    for pod in waiting:
+        cluster.put(pod)
+    await run_a_pass(leader)
+    assert leader.writes == []
+
+
+@on_virtual_time
+async def test_placeholders_that_the_latest_plan_lacks_too_are_deleted(lead):
+    leader = lacking_zone_c(lead)
+    reconcile(leader.cluster).changing_pods(on="a1", count=2, node="c1").with_node("c1", "c")
+    leader.cluster.changing_pods(on="b1", count=1, node="a1")
+    leader.plan_all()
+    await run_a_pass(leader)
+    assert len(leader.only("delete")) == 2
 
 
 @INTERRUPTIONS

@@ -33,6 +33,8 @@ class PlaceholderReconciler:
     async def reconcile(self, namespace: str, policy: str, finished: Sequence[Pod]) -> None:
         """Makes a policy's placeholders match its plan. No index lists the `finished` ones."""
         context, interrupted = self._context, interrupted_from_now(self._context, namespace)
+        if plan := known_plan(context, namespace, policy):
+            self._replan_before_deleting(plan)
         if (plan := known_plan(context, namespace, policy)) is None:
             return
         owner = Owner(*kind_and_name(policy), plan.uid, marks.API_VERSION)
@@ -68,10 +70,26 @@ class PlaceholderReconciler:
                 require_synced(self._context)
                 await self._delete_unless_in_use(pod)
 
-    async def _delete_unless_in_use(self, pod: Pod) -> None:
+    def _replan_before_deleting(self, plan: PolicyPlan) -> None:
+        """A stored plan can be older than a placeholder, or than the node that came for it."""
+        context, namespace = self._context, plan.namespace
+        owner = "/".join(kind_and_name(plan.name))
+        wanted = {each.name for group in plan.groups for each in group.placeholders}
+        surplus = {
+            pod.labels.get(marks.PLACEHOLDER_GROUP)
+            for pod in context.snapshot.pods_of.on((namespace, owner)).values()
+            if pod.live and pod.name not in wanted and not self._in_use(pod)
+        }
+        for group in plan.groups if surplus else ():
+            if group.may_write and marks.group_digest(group.name) in surplus:
+                context.fleet.replan(namespace, group.name, context.clock())
+
+    def _in_use(self, pod: Pod) -> bool:
         moves = self._context.record_cache.moves_in(pod.namespace)
-        in_use = not pod.finished and any(move.placeholder == pod.name for move in moves)
-        if pod.placeholder and not (in_use or pod.terminating):
+        return not pod.finished and any(move.placeholder == pod.name for move in moves)
+
+    async def _delete_unless_in_use(self, pod: Pod) -> None:
+        if pod.placeholder and not (self._in_use(pod) or pod.terminating):
             with reporting_refusal(self._context, pod, f"delete placeholder {pod.name}"):
                 await placeholders.delete(self._context.api, pod)
 
