@@ -1,5 +1,8 @@
 """`OnDemand`: placeholders bring nodes to missing and full zones, and then make way."""
 
+import contextlib
+import threading
+import time
 from datetime import datetime
 
 from tests.e2e.kit import (
@@ -22,6 +25,7 @@ from tests.e2e.kit.readers import (
     pod_writes,
     wait_placeholders,
 )
+from tests.e2e.kit.tripwire import Tripwire
 
 THREE_ZONES = {"topologyKey": ZONE, "domains": ["a", "b", "c"]}
 ONE_CPU = {"cpu": "1"}
@@ -76,6 +80,30 @@ def test_workloads_that_share_a_new_node_each_get_their_placeholders_room(cluste
     settle(cluster, [1, 1, 1])
     assert [(seen.moves, seen.dip) for seen in recorders] == [(1, 0)] * 4
     assert len(cluster.events("PlaceholderCreated")) == 4
+
+
+def test_a_replacement_is_not_refused_while_another_and_its_placeholder_both_count(
+    cluster, operator
+):
+    apps = ["web", "cart"]
+    cluster.add_zones("ab")
+    for app in apps:
+        cluster.place(deployment(app, soft=ZONE, requests=ONE_CPU), {"a1": 2, "b1": 1})
+    recorders = [cluster.record(app) for app in apps]
+    cluster.apply(on_demand(selector={}))
+    wait_placeholders(cluster, "cc")
+    delayed, both_nominated = set(), threading.Barrier(2, timeout=2)
+
+    def delete_one_slowly(request):
+        if request["operation"] == "DELETE" and request["name"] not in delayed:
+            delayed.add(request["name"])
+            with contextlib.suppress(threading.BrokenBarrierError):
+                time.sleep(both_nominated.wait())  # It returns 0 to one, and 1 to the other.
+
+    Tripwire(cluster).intercept = delete_one_slowly
+    cluster.add_node("c1", "c", cpu=2)
+    settle(cluster, [1, 1, 1])
+    assert [(seen.moves, len(seen.created)) for seen in recorders] == [(1, 1)] * 2
 
 
 def test_a_full_zone_gets_a_node_and_its_tenants_stay(cluster, operator):

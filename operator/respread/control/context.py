@@ -3,11 +3,13 @@
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from respread.control.observability.metrics import Metrics
 from respread.control.state.cluster_state import ClusterState
 from respread.control.state.record_cache import RecordCache
+from respread.control.state.target_locks import TargetLocks
 from respread.kube.client import Api
 from respread.model.objects import Owner
 from respread.model.settings import Settings
@@ -47,6 +49,10 @@ class Context:
     stopping: str | None = None
     # Reads the pause from the API server into the snapshot.
     refresh_pause: Callable[[], Awaitable[None]] = _read_nothing
+
+    @cached_property
+    def target_locks(self) -> TargetLocks:
+        return TargetLocks(self.state)
 
     @property
     def snapshot(self) -> Snapshot:

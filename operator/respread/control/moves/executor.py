@@ -244,7 +244,6 @@ class MoveExecutor:
         late = f"{move.replacement} was not scheduled"
         if observed.replacement and observed.replacement.gates:
             self._check(late)
-        await self._steerer.steer(self._wait)
 
         def bound() -> bool:
             return bool(observed.replacement and observed.replacement.node)
@@ -252,7 +251,8 @@ class MoveExecutor:
         def refused() -> bool:
             return bool(observed.replacement and observed.replacement.unschedulable_since)
 
-        await self._wait(lambda: bound() or refused(), late)
+        async with self._steerer.steering(self._wait):
+            await self._wait(lambda: bound() or refused(), late)
         await self._steerer.clear_missed_nomination()
         by = self._context.clock() + UNSCHEDULABLE_FOR if observed.surging else None
         await self._wait(bound, late, by)

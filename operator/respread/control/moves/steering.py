@@ -1,13 +1,15 @@
 """Gets a replacement pod onto its target: sets `nominatedNodeName`, or taints the other nodes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import structlog
 
 from respread.control.context import Context
 from respread.control.moves.observed import ObservedMove
 from respread.control.moves.reopening import pod_kept_waiting
+from respread.control.state.target_locks import Use
 from respread.control.workqueue import RetryLaterError
 from respread.kube.client import Api
 from respread.kube.resources import nodes, placeholders, pods
@@ -47,19 +49,27 @@ class Steerer:
             lambda: all(known[n].closed_by == move.id for n in move.closed if n in known)
         )
 
-    async def steer(self, wait: Wait) -> None:
+    @contextlib.asynccontextmanager
+    async def steering(self, wait: Wait) -> AsyncIterator[None]:
+        """Nominate a gated replacement and lift its gate. Stay within until it has been tried."""
         api, observed, move = self._context.api, self._observed, self._observed.move
-        pod = observed.replacement
+        pod, locks = observed.replacement, self._context.target_locks
         if pod is None or marks.GATE not in pod.gates:
+            yield
             return
         # While it is gated, the nomination reserves the room.
-        await self._nominate(pod, move.target)
         if placeholder := self._placeholder():
-            await placeholders.delete(api, placeholder)
-            await wait(lambda: self._placeholder() is None, f"{placeholder.name} did not go")
+            async with locks.hold(move.target, Use.REPLACING_PLACEHOLDER):
+                await self._nominate(pod, move.target)
+                await placeholders.delete(api, placeholder)
+                await wait(lambda: self._placeholder() is None, f"{placeholder.name} did not go")
+        else:
+            await self._nominate(pod, move.target)
         if self._conflicts_with_old(pod):
             await wait(lambda: observed.old is None, f"{move.pod} did not terminate")
-        await pods.lift_gate(api, pod)
+        async with locks.hold(move.target, Use.SCHEDULING):
+            await pods.lift_gate(api, pod)
+            yield
 
     async def enforce_deadline(self) -> float | None:
         """Reopen nodes that are closed too long, or in a pod's way. Return when to ask again."""

@@ -1,0 +1,36 @@
+"""Moves to one node wait for each other only while one could spoil another's nomination."""
+
+import asyncio
+
+import pytest
+
+from respread.control.state.target_locks import PATIENCE, Use
+from tests.control.virtual_time import elapsed, on_virtual_time
+from tests.planning.builders import zones
+
+REPLACING, SCHEDULING = Use.REPLACING_PLACEHOLDER, Use.SCHEDULING
+
+
+@pytest.mark.parametrize(
+    ("first", "seconds", "second", "node", "begins"),
+    [
+        (REPLACING, 1, SCHEDULING, "b1", 1),
+        (SCHEDULING, 1, REPLACING, "b1", 1),
+        (REPLACING, 1, REPLACING, "b1", 0),
+        (SCHEDULING, 1, SCHEDULING, "b1", 0),
+        (REPLACING, 1, SCHEDULING, "a1", 0),
+        (REPLACING, 600, SCHEDULING, "b1", PATIENCE),
+    ],
+)
+@on_virtual_time
+async def test_when_the_second_move_goes_on(lead, first, seconds, second, node, begins):
+    locks = lead(zones(4, 0)).context.target_locks
+
+    async def hold(node, use, seconds):
+        async with locks.hold(node, use):
+            began = elapsed()
+            await asyncio.sleep(seconds)
+        return began
+
+    times = await asyncio.gather(hold("b1", first, seconds), hold(node, second, 0))
+    assert times == pytest.approx([0, begins], abs=0.01)
