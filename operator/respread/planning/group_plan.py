@@ -11,6 +11,7 @@ from respread.model.objects import Pod
 from respread.model.plan import Blocker, GroupPlan, Order
 from respread.model.policy import Steering, Strategy
 from respread.model.reasons import Reason
+from respread.model.records import Move
 from respread.model.units import seconds, timestamp
 from respread.planning.desired_state import DesiredState, desired_state
 from respread.planning.moves import busy, guards, slots
@@ -21,7 +22,7 @@ from respread.planning.moves.drains import awaited_evictions, without_draining_p
 from respread.planning.moves.evacuees import Drain, drain_of, with_drain
 from respread.planning.moves.methods import METHODS, Method
 from respread.planning.moves.next_move import NextMove, allows_another_move, first_move
-from respread.planning.moves.steering import choose_steering
+from respread.planning.moves.steering import choose_steering, closed_target
 from respread.planning.moves.windows import window_state
 from respread.planning.solver.group_state import GroupState
 from respread.planning.solver.solve import Solution
@@ -39,6 +40,7 @@ class FleetState(Struct, frozen=True, kw_only=True):
     stable: bool  # skew counts as having lasted long enough
     slots: slots.Slots
     cordoning: bool
+    in_flight: Sequence[Move]  # of all groups
     behind: str | None = None  # a sibling under `colocate` whose moves come first
 
 
@@ -250,6 +252,8 @@ def _fleet_blockers(evaluation: Evaluation, fleet: FleetState) -> Iterator[MoveB
         if fleet.cordoning and next_move.steering.steering is Steering.CORDON:
             cause = "another move has nodes closed, and only one may at a time"
             yield MoveBlocker(Reason.RATE_LIMITED, f"{cause}; wait, or steer by Nominate")
+        else:
+            yield from closed_target(next_move.move, next_move.steering, fleet.in_flight, state.now)
     if fleet.behind and _paced(evaluation):
         cause = "groups that are brought together move one after another"
         yield MoveBlocker(Reason.RATE_LIMITED, f"{cause}; wait for {fleet.behind}")

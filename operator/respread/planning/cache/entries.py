@@ -10,7 +10,7 @@ from respread.model.group import Group, Member
 from respread.model.keys import GroupKey
 from respread.model.plan import GroupPlan, Order
 from respread.model.policy import LabelSelector, Policy, Spec, Steering
-from respread.model.records import Record, Step
+from respread.model.records import Move, Record, Step
 from respread.model.settings import Settings
 from respread.planning import group_plan
 from respread.planning.cache.capacity import CapacityNeeds, capacity_needs, node_mask
@@ -104,6 +104,7 @@ class GroupPlanner:
         self._failed_targets = FailedTargets()
         self.busy_records: dict[GroupKey, Record] = {}  # those that use slots
         self.slots, self.cordoning = Slots.left_by((), settings), False
+        self._in_flight: list[Move] = []
 
     def update_record(self, key: GroupKey, record: Record | None) -> bool:
         """Updates the limits that all groups share. True if the nodes they avoid have changed."""
@@ -111,10 +112,10 @@ class GroupPlanner:
         if record and uses_slots(record):
             self.busy_records[key] = record
         self.slots = Slots.left_by(self.busy_records.values(), self._settings)
+        self._in_flight = [move for each in self.busy_records.values() for move in each.moves]
         self.cordoning = any(
             move.steering is Steering.CORDON and move.step in (Step.STARTING, Step.PLACING)
-            for each in self.busy_records.values()
-            for move in each.moves
+            for move in self._in_flight
         )
         return self._failed_targets.update(key, record)
 
@@ -158,6 +159,7 @@ class GroupPlanner:
             stable=self._stable,
             slots=self.slots._replace(moves=0) if no_slot else self.slots,
             cordoning=self.cordoning,
+            in_flight=self._in_flight,
             behind=min((each.plan.name for each in ahead), default=None),
         )
         plan = group_plan.assemble(final, fleet)
