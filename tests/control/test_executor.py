@@ -94,6 +94,17 @@ async def test_no_eviction_follows_a_siblings_failure_that_the_cache_had_yet_to_
     assert leader.cluster.record().backoff is None
 
 
+@pytest.mark.parametrize(("room", "writes"), [(1, []), (2, [("evict", OLD)])])
+@on_virtual_time
+async def test_no_eviction_is_made_once_another_pod_has_filled_the_target(lead, room, writes):
+    cluster = with_move(zones(4, 0).with_room("b1", room), Strategy.EVICT, Step.STARTING)
+    leader = lead(cluster)
+    leader.before["live_check"] = lambda: cluster.with_pod("other", "b1")
+    leader.execute()
+    await sleep(1)
+    assert (leader.writes, cluster.record().backoff) == (writes, None)
+
+
 @on_virtual_time
 async def test_no_eviction_is_made_once_the_pods_watch_has_stalled(lead):
     leader = lead(with_move(zones(4, 0), Strategy.EVICT, Step.STARTING))

@@ -4,6 +4,7 @@ import pytest
 
 from respread.control.reconcilers.deletion_costs import reconcile_deletion_costs
 from respread.control.reconcilers.placeholders import PlaceholderReconciler
+from respread.control.workqueue import RetryLaterError
 from respread.model.pause import Pause
 from tests.control.leader import WEB
 from tests.control.virtual_time import on_virtual_time
@@ -49,18 +50,15 @@ async def test_one_pass_makes_every_placeholder(lead):
 async def test_no_placeholder_is_made_after(lead, interrupt):
     leader = lacking_zone_c(lead)
     leader.before["create"] = lambda: interrupt(leader)
-    assert await placeholders_made(leader) == 1
+    with pytest.raises(RetryLaterError):
+        await placeholders_made(leader)
+    assert len(leader.writes) == 1
 
 
 @on_virtual_time
-async def test_no_placeholder_is_made_once_a_later_plan_has_found_room(lead):
+async def test_no_placeholder_is_made_once_room_has_come_that_no_plan_has_seen(lead):
     leader = lacking_zone_c(lead)
-
-    def add_node():
-        leader.cluster.with_node("c1", "c")
-        leader.plan_all()
-
-    leader.before["create"] = add_node
+    leader.before["create"] = lambda: leader.cluster.with_node("c1", "c")
     assert await placeholders_made(leader) == 1
 
 
@@ -79,14 +77,20 @@ async def test_no_placeholder_is_deleted_by_a_plan_that_is_older_than_it(lead):
     assert leader.writes == []
 
 
+@pytest.mark.parametrize(("skew_returns", "deleted"), [(False, 2), (True, 1)])
 @on_virtual_time
-async def test_placeholders_that_the_latest_plan_lacks_too_are_deleted(lead):
+async def test_placeholders_are_deleted_while_the_latest_plan_lacks_them(
+    lead, skew_returns, deleted
+):
     leader = lacking_zone_c(lead)
     reconcile(leader.cluster).changing_pods(on="a1", count=2, node="c1").with_node("c1", "c")
     leader.cluster.changing_pods(on="b1", count=1, node="a1")
+    cluster = leader.cluster.with_full("c1")
     leader.plan_all()
+    if skew_returns:
+        leader.before["delete"] = lambda: cluster.changing_pods(on="c1", node="a1").with_full("c1")
     await run_a_pass(leader)
-    assert len(leader.only("delete")) == 2
+    assert len(leader.only("delete")) == deleted
 
 
 @INTERRUPTIONS
@@ -95,5 +99,6 @@ async def test_no_deletion_cost_is_written_after(lead, interrupt):
     leader = lead(zones(4, 2).changing_policy(prevent={"scaleDown": True}))
     leader.before["set_cost"] = lambda: interrupt(leader)
     leader.plan_all()
-    await reconcile_deletion_costs(leader.context, WEB.namespace)
+    with pytest.raises(RetryLaterError):  # Else nothing might prompt the next pass.
+        await reconcile_deletion_costs(leader.context, WEB.namespace)
     assert len(leader.writes) == 1

@@ -3,8 +3,10 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from respread.control.state.target_locks import PATIENCE, Use
+from tests.control.leader import with_move
 from tests.control.virtual_time import elapsed, on_virtual_time
 from tests.planning.builders import zones
 
@@ -24,12 +26,15 @@ REPLACING, SCHEDULING = Use.REPLACING_PLACEHOLDER, Use.SCHEDULING
 )
 @on_virtual_time
 async def test_when_the_second_move_goes_on(lead, first, seconds, second, node, begins):
-    locks = lead(zones(4, 0)).context.target_locks
+    cluster = with_move(zones(4, 0))
+    locks, (some_move,) = lead(cluster).context.target_locks, cluster.record().moves
 
     async def hold(node, use, seconds):
-        async with locks.hold(node, use):
-            began = elapsed()
-            await asyncio.sleep(seconds)
+        move = replace(some_move, id=str(seconds), target=node)
+        await locks.acquire(move, use)
+        began = elapsed()
+        await asyncio.sleep(seconds)
+        locks.release(move)
         return began
 
     times = await asyncio.gather(hold("b1", first, seconds), hold(node, second, 0))

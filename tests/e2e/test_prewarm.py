@@ -1,6 +1,5 @@
 """`OnDemand`: placeholders bring nodes to missing and full zones, and then make way."""
 
-import contextlib
 import threading
 import time
 from datetime import datetime
@@ -25,10 +24,12 @@ from tests.e2e.kit.readers import (
     pod_writes,
     wait_placeholders,
 )
-from tests.e2e.kit.tripwire import Tripwire
+from tests.e2e.kit.tripwire import Tripwire, nomination
 
 THREE_ZONES = {"topologyKey": ZONE, "domains": ["a", "b", "c"]}
 ONE_CPU = {"cpu": "1"}
+# Closed windows keep placeholders on their node.
+NEVER = {"windows": [{"schedule": "0 0 29 2 *", "duration": "1m"}]}
 
 
 def on_demand(**spec):
@@ -85,24 +86,30 @@ def test_workloads_that_share_a_new_node_each_get_their_placeholders_room(cluste
 def test_a_replacement_is_not_refused_while_another_and_its_placeholder_both_count(
     cluster, operator
 ):
-    apps = ["web", "cart"]
     cluster.add_zones("ab")
-    for app in apps:
+    for app in ("web", "cart"):
         cluster.place(deployment(app, soft=ZONE, requests=ONE_CPU), {"a1": 2, "b1": 1})
-    recorders = [cluster.record(app) for app in apps]
-    cluster.apply(on_demand(selector={}))
-    wait_placeholders(cluster, "cc")
-    delayed, both_nominated = set(), threading.Barrier(2, timeout=2)
-
-    def delete_one_slowly(request):
-        if request["operation"] == "DELETE" and request["name"] not in delayed:
-            delayed.add(request["name"])
-            with contextlib.suppress(threading.BrokenBarrierError):
-                time.sleep(both_nominated.wait())  # It returns 0 to one, and 1 to the other.
-
-    Tripwire(cluster).intercept = delete_one_slowly
+    recorders = [cluster.record(app) for app in ("web", "cart")]
+    cluster.apply(on_demand(rebalance=NEVER))
+    wait_placeholders(cluster, "c")
     cluster.add_node("c1", "c", cpu=2)
+    wait_placeholders(cluster, "c", running=True)
+    nominating, deleting = threading.Event(), threading.Event()
+
+    def overlap(request):
+        if nomination(request) and request["name"].startswith("cart"):
+            nominating.set()
+            deleting.wait(4)
+        elif request["operation"] == "DELETE" and not deleting.is_set():
+            deleting.set()
+            time.sleep(1)  # A slow admission webhook: cart is ready to be scheduled meanwhile.
+
+    Tripwire(cluster).intercept = overlap
+    cluster.apply(policy("cart", constraints=[THREE_ZONES]))
+    wait_for(nominating.is_set, "cart's move to the room beside the placeholder")
+    cluster.apply(on_demand())
     settle(cluster, [1, 1, 1])
+    settle(cluster, [1, 1, 1], app="cart")
     assert [(seen.moves, len(seen.created)) for seen in recorders] == [(1, 1)] * 2
 
 
@@ -121,10 +128,8 @@ def test_placeholders_pass_a_restricted_namespace_and_are_not_the_workloads(clus
     restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
     cluster = cluster.within(cluster.add_namespace(labels=restricted))
     two_zones_of_three(cluster, soft=ZONE, labels={"team": "shop"})
-    # Closed windows keep the placeholders on their node.
-    never = {"windows": [{"schedule": "0 0 29 2 *", "duration": "1m"}]}
     cluster.autoscale(NodeGroup("c"), delay=0)
-    cluster.apply(on_demand(selector={}, rebalance=never))
+    cluster.apply(on_demand(selector={}, rebalance=NEVER))
     for pod in wait_placeholders(cluster, "cc", running=True):
         # The API server copies the node's topology labels to a pod as it is bound.
         ours_or_the_nodes = ("respread.io/", "topology.kubernetes.io/")

@@ -120,10 +120,12 @@ class MoveExecutor:
         if result is not COMPLETED:
             self._context.fleet.end_postponement(observed.key)
             self._progress.record(setback=result.failure)
+            self._steerer.release_target()
             await self._steerer.reopen()
             if observed.surging:
                 result = await self._end_surge(result)
             await self._steerer.stop_steering()
+            self._steerer.release_target()
             await self._remove_failed_pods()
         await self._scaling.restore_cost()
         return result
@@ -244,6 +246,7 @@ class MoveExecutor:
         late = f"{move.replacement} was not scheduled"
         if observed.replacement and observed.replacement.gates:
             self._check(late)
+        await self._steerer.steer(self._wait)
 
         def bound() -> bool:
             return bool(observed.replacement and observed.replacement.node)
@@ -251,8 +254,8 @@ class MoveExecutor:
         def refused() -> bool:
             return bool(observed.replacement and observed.replacement.unschedulable_since)
 
-        async with self._steerer.steering(self._wait):
-            await self._wait(lambda: bound() or refused(), late)
+        await self._wait(lambda: bound() or refused(), late)
+        self._steerer.release_target()
         await self._steerer.clear_missed_nomination()
         by = self._context.clock() + UNSCHEDULABLE_FOR if observed.surging else None
         await self._wait(bound, late, by)

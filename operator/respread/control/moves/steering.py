@@ -1,8 +1,7 @@
 """Gets a replacement pod onto its target: sets `nominatedNodeName`, or taints the other nodes."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 
 import structlog
 
@@ -49,27 +48,34 @@ class Steerer:
             lambda: all(known[n].closed_by == move.id for n in move.closed if n in known)
         )
 
-    @contextlib.asynccontextmanager
-    async def steering(self, wait: Wait) -> AsyncIterator[None]:
-        """Nominate a gated replacement and lift its gate. Stay within until it has been tried."""
+    async def steer(self, wait: Wait) -> None:
+        """Nominate a gated replacement and lift its gate. Call `release_target` afterwards."""
         api, observed, move = self._context.api, self._observed, self._observed.move
-        pod, locks = observed.replacement, self._context.target_locks
+        pod = observed.replacement
         if pod is None or marks.GATE not in pod.gates:
-            yield
             return
-        # While it is gated, the nomination reserves the room.
-        if placeholder := self._placeholder():
-            async with locks.hold(move.target, Use.REPLACING_PLACEHOLDER):
-                await self._nominate(pod, move.target)
-                await placeholders.delete(api, placeholder)
-                await wait(lambda: self._placeholder() is None, f"{placeholder.name} did not go")
-        else:
-            await self._nominate(pod, move.target)
+        if placeholder := await self._take_room(pod):
+            await wait(lambda: self._placeholder() is None, f"{placeholder.name} did not go")
+        self.release_target()
         if self._conflicts_with_old(pod):
             await wait(lambda: observed.old is None, f"{move.pod} did not terminate")
-        async with locks.hold(move.target, Use.SCHEDULING):
-            await pods.lift_gate(api, pod)
-            yield
+        await self._context.target_locks.acquire(move, Use.SCHEDULING)
+        await pods.lift_gate(api, pod)
+
+    async def _take_room(self, pod: Pod) -> Pod | None:
+        """Nominate the pod, which reserves its room. Delete and return the placeholder, if any."""
+        move = self._observed.move
+        if placeholder := self._placeholder():
+            await self._context.target_locks.acquire(move, Use.REPLACING_PLACEHOLDER)
+        if pod.nominated != move.target:
+            await self._nominate(pod, move.target)
+        if placeholder:
+            await placeholders.delete(self._context.api, placeholder)
+        return placeholder
+
+    def release_target(self) -> None:
+        """Let other moves have the target, once the scheduler has tried the replacement."""
+        self._context.target_locks.release(self._observed.move)
 
     async def enforce_deadline(self) -> float | None:
         """Reopen nodes that are closed too long, or in a pod's way. Return when to ask again."""
@@ -103,10 +109,13 @@ class Steerer:
         pod = observed.new_pod()
         if pod and marks.GATE in pod.gates:
             # An evicted pod's replacement is still best placed where the plan had it.
-            target = None if observed.surging or observed.lost_target() else observed.move.target
+            steered = not (observed.surging or observed.lost_target())
             try:
-                if pod.nominated != target and not self._nomination_refused:
-                    await self._nominate(pod, target)
+                if steered and not self._nomination_refused:
+                    await self._take_room(pod)
+                    await self._context.state.wait_for(lambda: not self._placeholder(), FIRST_TRY)
+                elif pod.nominated and not self._nomination_refused:
+                    await self._nominate(pod, None)
             finally:
                 await pods.lift_gate(api, pod)
 

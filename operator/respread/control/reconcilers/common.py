@@ -21,11 +21,16 @@ def known_plan(context: Context, namespace: str, policy: str) -> PolicyPlan | No
     return None if unknown else plan
 
 
-def interrupted_from_now(context: Context, namespace: str) -> Callable[[], bool]:
-    """Returns a test for a pause, a stop or a changed policy. A pass of many writes takes time."""
+def interruption_check(context: Context, namespace: str) -> Callable[[], None]:
+    """Returns a call that raises after a pause, a stop or a changed policy, to get a new pass."""
     policies = context.snapshot.policies
     before = dict(policies.on(namespace))
-    return lambda: bool(context.paused or context.stopping or policies.on(namespace) != before)
+
+    def check() -> None:
+        if context.paused or context.stopping or policies.on(namespace) != before:
+            raise RetryLaterError("a pause, a stop or a changed policy interrupted it")
+
+    return check
 
 
 def require_synced(context: Context) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from respread.control.context import Context
 from respread.control.moves.undo import LOWEST_COST
 from respread.control.reconcilers.common import (
-    interrupted_from_now,
+    interruption_check,
     known_plan,
     require_synced,
     wait_changed,
@@ -21,7 +21,7 @@ from respread.model.records import Step
 
 
 async def reconcile_deletion_costs(context: Context, namespace: str) -> None:
-    snapshot, interrupted = context.snapshot, interrupted_from_now(context, namespace)
+    snapshot, check = context.snapshot, interruption_check(context, namespace)
     plans = [known_plan(context, namespace, name) for name in snapshot.policies.on(namespace)]
     groups = [group for plan in plans if plan for group in plan.groups if group.may_write]
     wanted: dict[str, int] = {}
@@ -31,8 +31,7 @@ async def reconcile_deletion_costs(context: Context, namespace: str) -> None:
     last, refusal = None, None
     refused: set[Owner | None] = set()
     for name in sorted({*wanted, *marked}):
-        if interrupted():
-            break
+        check()
         pod = snapshot.pods.find(namespace, name)
         if pod is None or pod.terminating:
             continue

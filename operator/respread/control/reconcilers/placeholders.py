@@ -8,13 +8,14 @@ from respread.control.context import Context
 from respread.control.moves import history
 from respread.control.reconcilers.common import (
     WATCH_DELAY,
-    interrupted_from_now,
+    interruption_check,
     known_plan,
     post_event,
     require_synced,
     wait_changed,
 )
 from respread.control.refused_writes import reporting_refusal
+from respread.control.workqueue import RetryLaterError
 from respread.kube.client import ApiError
 from respread.kube.refusals import Refusal, classify, lasting
 from respread.kube.resources import placeholders
@@ -22,6 +23,7 @@ from respread.model import marks
 from respread.model.keys import GroupKey, kind_and_name
 from respread.model.objects import Owner, Pod
 from respread.model.plan import GroupPlan, Placeholder, PolicyPlan
+from respread.planning.moves.steering import is_placing
 
 
 class PlaceholderReconciler:
@@ -32,9 +34,7 @@ class PlaceholderReconciler:
 
     async def reconcile(self, namespace: str, policy: str, finished: Sequence[Pod]) -> None:
         """Makes a policy's placeholders match its plan. No index lists the `finished` ones."""
-        context, interrupted = self._context, interrupted_from_now(self._context, namespace)
-        if plan := known_plan(context, namespace, policy):
-            self._replan_before_deleting(plan)
+        context, check = self._context, interruption_check(self._context, namespace)
         if (plan := known_plan(context, namespace, policy)) is None:
             return
         owner = Owner(*kind_and_name(policy), plan.uid, marks.API_VERSION)
@@ -47,16 +47,17 @@ class PlaceholderReconciler:
             if cause := await self._failure(group, owned):
                 self._back_off(GroupKey(namespace, group.name), cause)
         wanted = {p.name: p for g in groups for p in g.placeholders if p.name not in g.expired}
+        by_digest = {marks.group_digest(group.name): group for group in groups}
         for pod in owned.values():
-            if (pod.finished or pod.name not in wanted) and not interrupted():
-                await self._delete_unless_in_use(pod)
-        for group in groups:
-            for placeholder in group.placeholders:
-                if placeholder.exists or not self._still_lacks(plan, group, placeholder):
-                    continue
-                if interrupted() or not await self._create(owner, plan, group, placeholder):
-                    break
-        await self._annotate(namespace, wanted, interrupted)
+            if (pod.finished or pod.name not in wanted) and self._may_delete(pod):
+                check()
+                group_of = by_digest.get(pod.labels.get(marks.PLACEHOLDER_GROUP, ""))
+                if not (group_of and self._wanted_after_all(group_of, pod)):
+                    await self._delete(pod)
+        put_off = [await self._create_lacking(owner, plan, group, check) for group in groups]
+        await self._annotate(namespace, wanted, check)
+        if any(put_off):
+            raise RetryLaterError("a replacement is being placed where a placeholder is to go")
 
     async def delete_uncovered(self, namespace: str) -> None:
         """Deletes the placeholders of cluster policies that have stopped covering the namespace.
@@ -68,30 +69,26 @@ class PlaceholderReconciler:
             of_cluster_policy = pod.owner and pod.owner.kind == marks.CLUSTER_KIND
             if of_cluster_policy and not snapshot.policies.find(namespace, str(pod.owner)):
                 require_synced(self._context)
-                await self._delete_unless_in_use(pod)
+                if self._may_delete(pod):
+                    await self._delete(pod)
 
-    def _replan_before_deleting(self, plan: PolicyPlan) -> None:
-        """A stored plan can be older than a placeholder, or than the node that came for it."""
-        context, namespace = self._context, plan.namespace
-        owner = "/".join(kind_and_name(plan.name))
-        wanted = {each.name for group in plan.groups for each in group.placeholders}
-        surplus = {
-            pod.labels.get(marks.PLACEHOLDER_GROUP)
-            for pod in context.snapshot.pods_of.on((namespace, owner)).values()
-            if pod.live and pod.name not in wanted and not self._in_use(pod)
-        }
-        for group in plan.groups if surplus else ():
-            if group.may_write and marks.group_digest(group.name) in surplus:
-                context.fleet.replan(namespace, group.name, context.clock())
+    def _latest_plan(self, namespace: str, group: GroupPlan) -> GroupPlan | None:
+        """Plans again: a stored plan can be older than a placeholder, or than its new node."""
+        self._context.fleet.replan(namespace, group.name, self._context.clock())
+        return self._context.fleet.group_plan(namespace, group.name)
 
-    def _in_use(self, pod: Pod) -> bool:
+    def _wanted_after_all(self, group: GroupPlan, pod: Pod) -> bool:
+        latest = None if pod.finished else self._latest_plan(pod.namespace, group)
+        return latest is not None and any(each.name == pod.name for each in latest.placeholders)
+
+    def _may_delete(self, pod: Pod) -> bool:
         moves = self._context.record_cache.moves_in(pod.namespace)
-        return not pod.finished and any(move.placeholder == pod.name for move in moves)
+        in_use = not pod.finished and any(move.placeholder == pod.name for move in moves)
+        return pod.placeholder and not (in_use or pod.terminating)
 
-    async def _delete_unless_in_use(self, pod: Pod) -> None:
-        if pod.placeholder and not (self._in_use(pod) or pod.terminating):
-            with reporting_refusal(self._context, pod, f"delete placeholder {pod.name}"):
-                await placeholders.delete(self._context.api, pod)
+    async def _delete(self, pod: Pod) -> None:
+        with reporting_refusal(self._context, pod, f"delete placeholder {pod.name}"):
+            await placeholders.delete(self._context.api, pod)
 
     def _record_requested_nodes(self, key: GroupKey, group: GroupPlan) -> None:
         if (update := group.requested_nodes) is not None:
@@ -114,7 +111,7 @@ class PlaceholderReconciler:
         return None
 
     async def _annotate(
-        self, namespace: str, wanted: Mapping[str, Placeholder], interrupted: Callable[[], bool]
+        self, namespace: str, wanted: Mapping[str, Placeholder], check: Callable[[], None]
     ) -> None:
         """Corrects safe-to-evict on placeholders from another mode or an earlier release."""
         last = None
@@ -122,22 +119,45 @@ class PlaceholderReconciler:
             pod = self._context.snapshot.pods.find(namespace, name)
             if pod is None or not (pod.live and pod.placeholder and placeholder.exists):
                 continue
-            if pod.safe_to_evict != placeholder.safe_to_evict and not interrupted():
+            if pod.safe_to_evict != placeholder.safe_to_evict:
+                check()
                 with reporting_refusal(self._context, pod, f"annotate placeholder {name}"):
                     await placeholders.annotate(self._context.api, last := pod, placeholder)
         if last:
             await wait_changed(self._context, last)
 
-    def _still_lacks(self, plan: PolicyPlan, group: GroupPlan, placeholder: Placeholder) -> bool:
-        """Asks the latest plan: each earlier write took time, and a placeholder can cost a node."""
-        latest = self._context.fleet.group_plan(plan.namespace, group.name)
-        if latest is None or self._move_heads_for(latest, placeholder):
+    async def _create_lacking(
+        self, owner: Owner, plan: PolicyPlan, group: GroupPlan, check: Callable[[], None]
+    ) -> bool:
+        """Creates the group's new placeholders. Returns whether any has to wait for a move."""
+        put_off = False
+        for placeholder in group.placeholders:
+            if placeholder.exists:
+                continue
+            check()
+            if self._would_race_a_replacement(placeholder):
+                put_off = True
+                continue
+            lacking = self._still_lacks(plan.namespace, group, placeholder)
+            if lacking and not await self._create(owner, plan, group, placeholder):
+                break
+        return put_off
+
+    def _would_race_a_replacement(self, placeholder: Placeholder) -> bool:
+        """Any group's: until it is bound, the scheduler could give its room to the placeholder."""
+        moves = (move for record in self._context.snapshot.records.every() for move in record.moves)
+        now = self._context.clock()
+        return any(is_placing(m, now) and self._in_domain(m.target, placeholder) for m in moves)
+
+    def _still_lacks(self, namespace: str, group: GroupPlan, placeholder: Placeholder) -> bool:
+        if (latest := self._latest_plan(namespace, group)) is None:
             return False
+        if latest.may_move and self._in_domain(latest.moves[0].target, placeholder):
+            return False  # That move is about to need room there.
         return any(p.name == placeholder.name and not p.exists for p in latest.placeholders)
 
-    def _move_heads_for(self, group: GroupPlan, placeholder: Placeholder) -> bool:
-        """Returns whether a move is about to need room in the placeholder's domain."""
-        node = self._context.snapshot.nodes.get(group.moves[0].target) if group.may_move else None
+    def _in_domain(self, name: str, placeholder: Placeholder) -> bool:
+        node = self._context.snapshot.nodes.get(name)
         return node is not None and node.labels.get(placeholder.topology_key) == placeholder.domain
 
     async def _create(

@@ -4,12 +4,10 @@ From a replacement's nomination until its placeholder has gone, the scheduler co
 the node. Another replacement that it tried just then would find no room, and land elsewhere.
 """
 
-import contextlib
-from collections import Counter
-from collections.abc import AsyncIterator
 from enum import Enum, auto
 
 from respread.control.state.cluster_state import ClusterState
+from respread.model.records import Move
 
 # Seconds after which a move goes ahead anyway: a placeholder's deletion can hang.
 PATIENCE = 5.0
@@ -25,15 +23,17 @@ class Use(Enum):
 class TargetLocks:
     def __init__(self, state: ClusterState) -> None:
         self._state = state
-        self._held = Counter[tuple[str, Use]]()
+        self._held: dict[str, tuple[str, Use]] = {}  # by the move's id
 
-    @contextlib.asynccontextmanager
-    async def hold(self, node: str, use: Use) -> AsyncIterator[None]:
+    async def acquire(self, move: Move, use: Use) -> None:
+        """Takes the move's target for this use, in place of any that it had it for."""
         (other,) = set(Use) - {use}
-        await self._state.wait_for(lambda: not self._held[node, other], PATIENCE)
-        self._held[node, use] += 1
-        try:
-            yield
-        finally:
-            self._held -= Counter([(node, use)])
+        if self._held.get(move.id) != (move.target, use):
+            self.release(move)
+            taken = self._held.values()
+            await self._state.wait_for(lambda: (move.target, other) not in taken, PATIENCE)
+            self._held[move.id] = move.target, use
+
+    def release(self, move: Move) -> None:
+        if self._held.pop(move.id, None):
             self._state.notify()
