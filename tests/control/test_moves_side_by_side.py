@@ -11,6 +11,7 @@ from respread.kube.client import ApiError
 from respread.kube.resources import placeholders
 from respread.model import marks
 from respread.model.keys import GroupKey
+from respread.model.objects import Owner
 from respread.model.reasons import Reason
 from respread.planning.scheduler import fit
 from respread.planning.scheduler.view import View
@@ -95,6 +96,58 @@ async def test_no_placeholder_is_made_where_another_groups_replacement_is_being_
     await sleep(1)
     await reconciler.reconcile(NAMESPACE, "cart", [])
     assert len(leader.only("create")) == 1
+
+
+def wanting_the_same_room():
+    """Zone c has room for one pod. web reserves it, so xcart asks for a placeholder."""
+    cluster = zones(2, 1, 0).with_settings(webhook=True).with_rebalance(**EVICTING)
+    cluster.with_room("c1", 1).with_workload("xcart", {"a1": 2, "b1": 1})
+    return cluster.with_policy("xcart", keys=[ZONE], prewarm={"mode": "OnDemand"})
+
+
+def add_placeholder(cluster, placeholder, **fields):
+    owner = Owner(marks.KIND, "xcart", cluster.policy("xcart").uid, marks.API_VERSION)
+    labels, shape = placeholder.labels, placeholder.shape
+    cluster.with_pod(placeholder.name, None, labels=labels, shape=shape, owner=owner, **fields)
+
+
+@on_virtual_time
+async def test_no_move_starts_while_another_groups_placeholder_could_take_its_room(
+    lead, monkeypatch
+):
+    cluster = wanting_the_same_room()
+    leader = lead(cluster)
+
+    async def create_slowly(api, namespace, policy, placeholder, image):
+        leader.start_planning()
+        await sleep(1)
+        add_placeholder(cluster, placeholder, created=NOW)
+        return True
+
+    monkeypatch.setattr(placeholders, "create", create_slowly)
+    leader.plan_all()
+    reconciler = PlaceholderReconciler(leader.context, "pause", leader.queue.store)
+    await reconciler.reconcile(NAMESPACE, "xcart", [])
+    await sleep(10)
+    plan = leader.context.fleet.group_plan(*WEB)
+    assert (leader.writes, plan.reason) == ([], Reason.PREWARMING)
+    assert "respread-" not in plan.message  # It could be another tenant's.
+
+    (placeholder,) = present(cluster)
+    cluster.with_node("c2", "c").with_room("c2", 1).put(replace(placeholder, node="c2"))
+    await sleep(2)
+    assert ("evict", "web-001") in leader.writes
+
+
+@on_virtual_time
+async def test_a_placeholder_that_the_scheduler_will_not_try_holds_no_move_up(lead):
+    leader = lead(cluster := wanting_the_same_room())
+    leader.plan_all()
+    (placeholder,) = leader.context.fleet.group_plan(NAMESPACE, "Deployment/xcart").placeholders
+    add_placeholder(cluster, placeholder, created=NOW, gates=("example.com/queue",))
+    leader.start_planning()
+    await sleep(1)
+    assert leader.writes == [("evict", "web-001")]
 
 
 @pytest.mark.parametrize(

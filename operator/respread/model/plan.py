@@ -70,6 +70,9 @@ class Placeholder(Struct, frozen=True, kw_only=True):
     exists: bool = False
     safe_to_evict: bool = False  # an autoscaler may drain its node
 
+    def is_for(self, node_labels: Mapping[str, str]) -> bool:
+        return node_labels.get(self.topology_key) == self.domain
+
 
 class Binding(Struct, frozen=True, kw_only=True):
     pod: str

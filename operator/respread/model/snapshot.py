@@ -102,6 +102,7 @@ class Snapshot:
         self.pods_on = Shelves[str, Pod]()  # node -> uid -> pod
         self.nominees = Shelves[str, Pod]()  # node -> uid -> pod that is nominated to it
         self.unschedulable = Shelves[str, Pod]()  # namespace -> pods that the scheduler refused
+        self.unbound_placeholders = Shelves[str, Pod]()  # namespace -> name
         self.pods_of = Shelves[tuple[str, str], Pod]()  # (namespace, "Kind/name" or "") -> name
         self.repelling = Shelves[str, Pod]()  # namespace -> bound pods with hard anti-affinity
         self.repellers = Shelves[Anchor, Pod]()  # the same pods, by the labels they match, then uid
@@ -238,8 +239,11 @@ class Snapshot:
                 for term in pod.shape.anti_affinity:
                     for anchor in term.anchors(pod.namespace):
                         self.repellers.set(anchor, pod.uid, entry)
-        elif pod.nominated:
+            return
+        if pod.nominated:
             self.nominees.set(pod.nominated, pod.uid, entry)
+        if pod.placeholder:
+            self.unbound_placeholders.set(pod.namespace, pod.name, entry)
 
     def _count_requests(self, node: str, requests: Requests, sign: int) -> None:
         if sign > 0 and (row := self.used.get(node)):

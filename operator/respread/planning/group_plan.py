@@ -18,11 +18,12 @@ from respread.planning.moves import busy, guards, slots
 from respread.planning.moves.advice import move_advice
 from respread.planning.moves.avoidance import avoiding_failed_targets
 from respread.planning.moves.blockers import MoveBlocker, sentence
+from respread.planning.moves.contention import closed_target
 from respread.planning.moves.drains import awaited_evictions, without_draining_pods
 from respread.planning.moves.evacuees import Drain, drain_of, with_drain
 from respread.planning.moves.methods import METHODS, Method
 from respread.planning.moves.next_move import NextMove, allows_another_move, first_move
-from respread.planning.moves.steering import choose_steering, closed_target
+from respread.planning.moves.steering import choose_steering
 from respread.planning.moves.windows import window_state
 from respread.planning.solver.group_state import GroupState
 from respread.planning.solver.solve import Solution
@@ -253,7 +254,8 @@ def _fleet_blockers(evaluation: Evaluation, fleet: FleetState) -> Iterator[MoveB
             cause = "another move has nodes closed, and only one may at a time"
             yield MoveBlocker(Reason.RATE_LIMITED, f"{cause}; wait, or steer by Nominate")
         else:
-            yield from closed_target(next_move.move, next_move.steering, fleet.in_flight, state.now)
+            close = next_move.steering.close
+            yield from closed_target(next_move.move, close, fleet.in_flight, state.now)
     if fleet.behind and _paced(evaluation):
         cause = "groups that are brought together move one after another"
         yield MoveBlocker(Reason.RATE_LIMITED, f"{cause}; wait for {fleet.behind}")

@@ -148,6 +148,8 @@ class MoveQueue:
         confirmed, admitted = await asyncio.gather(
             self._confirm(key.namespace, order), self._preflight.passes(key, order)
         )
+        if not order.move.placeholder:
+            await context.target_locks.wait_for_new_placeholders(order.move.target)
         if context.stopping:
             return False
         if not admitted:

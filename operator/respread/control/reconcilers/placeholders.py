@@ -15,7 +15,7 @@ from respread.control.reconcilers.common import (
     wait_changed,
 )
 from respread.control.refused_writes import reporting_refusal
-from respread.control.workqueue import RetryLaterError
+from respread.control.workqueue import RetryLaterError, yield_to_other_tasks
 from respread.kube.client import ApiError
 from respread.kube.refusals import Refusal, classify, lasting
 from respread.kube.resources import placeholders
@@ -23,7 +23,7 @@ from respread.model import marks
 from respread.model.keys import GroupKey, kind_and_name
 from respread.model.objects import Owner, Pod
 from respread.model.plan import GroupPlan, Placeholder, PolicyPlan
-from respread.planning.moves.steering import is_placing
+from respread.planning.moves.contention import is_placing
 
 
 class PlaceholderReconciler:
@@ -138,9 +138,12 @@ class PlaceholderReconciler:
             if self._would_race_a_replacement(placeholder):
                 put_off = True
                 continue
-            lacking = self._still_lacks(plan.namespace, group, placeholder)
-            if lacking and not await self._create(owner, plan, group, placeholder):
-                break
+            if not self._still_lacks(plan.namespace, group, placeholder):
+                continue
+            with self._context.target_locks.creating(placeholder):
+                if not await self._create(owner, plan, group, placeholder):
+                    break
+            await yield_to_other_tasks()  # A move may have waited to see that one.
         return put_off
 
     def _would_race_a_replacement(self, placeholder: Placeholder) -> bool:
@@ -158,7 +161,7 @@ class PlaceholderReconciler:
 
     def _in_domain(self, name: str, placeholder: Placeholder) -> bool:
         node = self._context.snapshot.nodes.get(name)
-        return node is not None and node.labels.get(placeholder.topology_key) == placeholder.domain
+        return node is not None and placeholder.is_for(node.labels)
 
     async def _create(
         self, owner: Owner, plan: PolicyPlan, group: GroupPlan, placeholder: Placeholder

@@ -13,6 +13,7 @@ from respread.model.records import Step
 from respread.model.units import share
 from respread.planning.moves.blockers import MoveBlocker, SurgeObstacle
 from respread.planning.moves.budgets import refuses_eviction, refuses_surge
+from respread.planning.moves.contention import contested_target
 from respread.planning.moves.guards import too_young
 from respread.planning.moves.slots import limits_for
 from respread.planning.moves.steering import SteeringChoice, choose_steering
@@ -21,7 +22,6 @@ from respread.planning.scheduler import fit
 from respread.planning.solver.group_state import GroupState, no_worse
 from respread.planning.solver.in_flight import with_moves_done
 from respread.planning.solver.solve import Solution
-from respread.planning.workloads.placeholders import placeholders_of
 from respread.planning.workloads.platforms import kubelet_accepts
 from respread.planning.workloads.replacement import successor
 
@@ -101,7 +101,7 @@ def _next_move(state: GroupState, solution: Solution, move: PlannedMove) -> Next
     # A drain often follows a new node at once, and its own evictions would not wait either.
     target = snapshot.nodes[move.target]
     young = None if state.evacuating else too_young(target, state.settings, state.now)
-    rival = _contested(state, move)
+    rival = contested_target(state, move)
     return NextMove(
         move=replace(move, strategy=strategy),
         steering=steering,
@@ -109,20 +109,6 @@ def _next_move(state: GroupState, solution: Solution, move: PlannedMove) -> Next
         limits=limits_for(state.records, state.member_of(pod).ref, strategy),
         holds=tuple(filter(None, (refused, steering.held, budget, young, rival))),
     )
-
-
-def _contested(state: GroupState, move: PlannedMove) -> MoveBlocker | None:
-    """Blocks the move while a Pending placeholder could take its target's room.
-
-    Once it has a node, the move can take its place instead.
-    """
-    if move.placeholder:
-        return None
-    for pod in placeholders_of(state.snapshot, state.group):
-        if pod.live and not pod.node and fit.fits(state.bare_view, pod, move.target):
-            message = f"the next move waits for {pod.name} to get its node"
-            return MoveBlocker(Reason.PREWARMING, message)
-    return None
 
 
 def expected_health_change(state: GroupState) -> int:

@@ -1,13 +1,12 @@
 """Chooses how a replacement gets to its planned node. `control/moves/steering.py` does it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from respread.model.plan import PlannedMove
 from respread.model.policy import Steering, Strategy
 from respread.model.reasons import Reason
-from respread.model.records import Move, Step
 from respread.model.units import timestamp
 from respread.planning.moves.blockers import MoveBlocker, counted
 from respread.planning.moves.placements import Placements
@@ -22,10 +21,6 @@ from respread.planning.workloads.replacement import successor
 
 # In a larger cluster it is cheaper to nominate than to prove that there is no need.
 _MAX_NODES_TO_JUDGE = 1000
-# Seconds until a move that waits for another's replacement to be bound is planned again.
-_RECHECK = 1.0
-# Others wait no longer than this for it. It covers the usual grace period of an evicted pod.
-_PLACING_SECONDS = 60.0
 
 
 class SteeringChoice(NamedTuple):
@@ -95,27 +90,6 @@ def no_webhook(state: GroupState) -> MoveBlocker | None:
             hold.until,
         )
     return None
-
-
-def is_placing(move: Move, now: float) -> bool:
-    """Whether the scheduler may be about to try the move's replacement on its target."""
-    return move.step in (Step.STARTING, Step.PLACING) and now < move.started + _PLACING_SECONDS
-
-
-def closed_target(
-    move: PlannedMove, choice: SteeringChoice, in_flight: Sequence[Move], now: float
-) -> Iterator[MoveBlocker]:
-    """Blocks a move if one of it and another would close the node that the other one needs."""
-    for other in (each for each in in_flight if is_placing(each, now)):
-        if move.target in other.closed:
-            cause = f"another move has closed node {move.target}"
-        elif other.target in choice.close:
-            cause = f"it would close node {other.target}, which another move's replacement needs"
-        else:
-            continue
-        remedy = "wait, or steer by Nominate"
-        yield MoveBlocker(Reason.RATE_LIMITED, f"{cause}; {remedy}", now + _RECHECK)
-        return
 
 
 def _would_miss_target(

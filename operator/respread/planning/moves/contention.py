@@ -1,0 +1,64 @@
+"""Blocks a move while a placeholder or another move could keep its replacement off the target."""
+
+from collections.abc import Iterator, Sequence
+
+from respread.model.plan import PlannedMove
+from respread.model.reasons import Reason
+from respread.model.records import Move, Step
+from respread.planning.moves.blockers import MoveBlocker
+from respread.planning.scheduler import fit
+from respread.planning.solver.group_state import GroupState
+from respread.planning.workloads.placeholders import placeholders_of
+
+# Seconds until a move that waits for another group's pod to be bound is planned again.
+_RECHECK = 1.0
+# Others wait no longer than this for a move. It covers the usual grace period of an evicted pod.
+_PLACING_SECONDS = 60.0
+
+
+def is_placing(move: Move, now: float) -> bool:
+    """Whether the scheduler may be about to try the move's replacement on its target."""
+    return move.step in (Step.STARTING, Step.PLACING) and now < move.started + _PLACING_SECONDS
+
+
+def contested_target(state: GroupState, move: PlannedMove) -> MoveBlocker | None:
+    """Blocks the move while a Pending placeholder could take its target's room.
+
+    Once one of the group's own has a node, the move can take its place instead.
+    """
+    snapshot, view = state.snapshot, state.bare_view
+    if move.placeholder or not snapshot.unbound_placeholders:
+        return None
+    target = snapshot.nodes[move.target]
+    for pod in placeholders_of(snapshot, state.group):
+        if pod.live and not pod.node and fit.fits(view, pod, target):
+            message = f"the next move waits for {pod.name} to get its node"
+            return MoveBlocker(Reason.PREWARMING, message)
+    # The quick tests come first, since hundreds may be waiting.
+    likely = (
+        pod
+        for pod in snapshot.unbound_placeholders.every()
+        if pod.live and not pod.gates and pod.shape.node_selector.matches(target.labels)
+        if view.slots_up_to(target, pod.shape.requests, 1)
+    )
+    if not any(fit.fits(view, pod, target) for pod in likely):
+        return None
+    # It is not named, as it may be another tenant's.
+    message = "the next move waits for another group's placeholder to get its node"
+    return MoveBlocker(Reason.PREWARMING, message, state.now + _RECHECK)
+
+
+def closed_target(
+    move: PlannedMove, close: Sequence[str], in_flight: Sequence[Move], now: float
+) -> Iterator[MoveBlocker]:
+    """Blocks a move if its target is closed, or it would `close` another move's."""
+    for other in (each for each in in_flight if is_placing(each, now)):
+        if move.target in other.closed:
+            cause = f"another move has closed node {move.target}"
+        elif other.target in close:
+            cause = f"it would close node {other.target}, which another move's replacement needs"
+        else:
+            continue
+        remedy = "wait, or steer by Nominate"
+        yield MoveBlocker(Reason.RATE_LIMITED, f"{cause}; {remedy}", now + _RECHECK)
+        return
