@@ -12,12 +12,13 @@ from respread.kube.resources import placeholders
 from respread.model import marks
 from respread.model.keys import GroupKey
 from respread.model.objects import Owner
+from respread.model.policy import Steering
 from respread.model.reasons import Reason
 from respread.planning.scheduler import fit
 from respread.planning.scheduler.view import View
 from tests.control.leader import WEB
 from tests.control.virtual_time import on_virtual_time
-from tests.planning.builders import NAMESPACE, NOW, ZONE, zones
+from tests.planning.builders import NAMESPACE, NOW, ZONE, hard, shape, zones
 from tests.planning.warming import node_arrives, present, reconcile, warming
 
 CART = GroupKey(NAMESPACE, "Deployment/cart")
@@ -96,6 +97,20 @@ async def test_no_placeholder_is_made_where_another_groups_replacement_is_being_
     await sleep(1)
     await reconciler.reconcile(NAMESPACE, "cart", [])
     assert len(leader.only("create")) == 1
+
+
+@pytest.mark.parametrize(("room", "steering"), [(1, Steering.NOMINATE), (2, Steering.NONE)])
+@on_virtual_time
+async def test_a_replacement_is_steered_if_it_could_take_another_moves_room(lead, room, steering):
+    cluster = zones(2, (0, 0), shape=shape(spreads=(hard(ZONE),))).with_settings(webhook=True)
+    cluster.with_workload("cart", {"a1": 2}).with_policy("cart", keys=[ZONE])
+    cluster.with_rebalance("cart", **EVICTING).with_room("b1", room).with_room("b2", room)
+    later = cluster.policy()
+    lead(cluster.remove(later)).start_planning()
+    await sleep(1)
+    cluster.put(later)
+    await sleep(1)
+    assert [move.steering for move in cluster.record().moves] == [steering]
 
 
 def wanting_the_same_room():

@@ -1,4 +1,4 @@
-"""Blocks a move while a placeholder or another move could keep its replacement off the target."""
+"""Finds where a placeholder or another group's move competes with a move for its target."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,6 +9,7 @@ from respread.planning.moves.blockers import MoveBlocker
 from respread.planning.scheduler import fit
 from respread.planning.solver.group_state import GroupState
 from respread.planning.workloads.placeholders import placeholders_of
+from respread.planning.workloads.replacement import successor
 
 # Seconds until a move that waits for another group's pod to be bound is planned again.
 _RECHECK = 1.0
@@ -46,6 +47,19 @@ def contested_target(state: GroupState, move: PlannedMove) -> MoveBlocker | None
     # It is not named, as it may be another tenant's.
     message = "the next move waits for another group's placeholder to get its node"
     return MoveBlocker(Reason.PREWARMING, message, state.now + _RECHECK)
+
+
+def could_take_reserved_room(state: GroupState, move: PlannedMove) -> bool:
+    """Whether, with no steering, the replacement could take the room that another one needs."""
+    snapshot = state.snapshot
+    moves = (each for record in snapshot.records.every() for each in record.moves)
+    targets = {each.target for each in moves if is_placing(each, state.now)}
+    new = successor(snapshot, state.pod(move.pod))
+    return any(
+        not state.view.slots_up_to(snapshot.nodes[name], new.shape.requests, 1)
+        for name in targets
+        if fit.fits(state.bare_view, new, name, spread=False)
+    )
 
 
 def closed_target(

@@ -9,6 +9,7 @@ from respread.model.policy import Steering, Strategy
 from respread.model.reasons import Reason
 from respread.model.units import timestamp
 from respread.planning.moves.blockers import MoveBlocker, counted
+from respread.planning.moves.contention import could_take_reserved_room
 from respread.planning.moves.placements import Placements
 from respread.planning.moves.scheduler_views import stages, waits_for_its_name
 from respread.planning.scheduler import fit
@@ -55,6 +56,8 @@ def choose_steering(
     if nominate and not final:
         return SteeringChoice(Steering.AUTO)
     if nominate and (move.placeholder or len(state.snapshot.nodes) > _MAX_NODES_TO_JUDGE):
+        return SteeringChoice(Steering.NOMINATE)
+    if nominate and could_take_reserved_room(state, move):
         return SteeringChoice(Steering.NOMINATE)
     views = stages(state, state.bare_view, move, strategy)
     placements = Placements(state, solution, move)
