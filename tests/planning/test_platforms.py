@@ -48,31 +48,25 @@ def test_a_plan_follows_the_pod_that_turns_ready_on_another_platform():
     assert fleet.group_plan(NAMESPACE, "Deployment/web").moves
 
 
-def with_the_only_arm_pod_unready(**fields):
+def with_the_only_arm_pod_unready():
     cluster = mixed(zones(2, 2, (0, 1)), c2=ARM).changing_workload(max_unavailable=1)
-    assert plan_for(cluster).reason is Reason.WITHIN_MAX_SKEW
-    return cluster.changing_pods(on="c2", ready_since=None, **fields)
+    assert plan_for(cluster.with_rebalance(stabilization="0s")).reason is Reason.WITHIN_MAX_SKEW
+    return cluster.changing_pods(on="c2", ready_since=None)
 
 
-def test_no_pod_moves_for_skew_that_ends_when_a_platforms_only_pod_is_ready_again():
-    plan = plan_for(with_the_only_arm_pod_unready())
-    assert (plan.may_move, plan.reason) == (False, Reason.WORKLOAD_BUSY)
-    assert "web-005 on an OS or architecture that counts once a pod is Ready" in plan.message
-
-
-def test_moves_do_not_wait_for_a_pod_that_fails_on_its_platform():
-    cluster = with_the_only_arm_pod_unready()
-    fleet = following(cluster, one_shot=True)
-    assert not fleet.group_plan(NAMESPACE, "Deployment/web").may_move
-    cluster.changing_pods(on="c2", failure="CrashLoopBackOff: exec format error")
-    settle(fleet)
+def test_skew_that_a_platforms_only_pod_could_mend_must_last_ten_minutes():
+    fleet = following(with_the_only_arm_pod_unready())
+    settle(fleet, NOW + 599)
     plan = fleet.group_plan(NAMESPACE, "Deployment/web")
-    assert (plan.may_move, plan.moves[0].target) == (True, "c1")
+    assert (plan.may_move, plan.reason) == (False, Reason.STABILIZING)
+    assert "on an OS or architecture that would count" in plan.message
+    settle(fleet, NOW + 600)
+    assert fleet.group_plan(NAMESPACE, "Deployment/web").may_move
 
 
 def test_an_evacuation_does_not_wait_for_a_platforms_only_pod():
-    cluster = with_the_only_arm_pod_unready().with_cordoned("a1")
-    plan = plan_for(cluster.with_rebalance(evacuate="Always"))
+    cluster = with_the_only_arm_pod_unready().with_cordoned("a1").with_rebalance(evacuate="Always")
+    plan = following(cluster).group_plan(NAMESPACE, "Deployment/web")
     assert (plan.may_move, plan.reason) == (True, Reason.EVACUATING)
 
 

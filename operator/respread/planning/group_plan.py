@@ -29,9 +29,11 @@ from respread.planning.solver.group_state import GroupState
 from respread.planning.solver.solve import Solution
 from respread.planning.summary import headline, with_members
 from respread.planning.unschedulable import pending_pods
+from respread.planning.workloads.platforms import awaits_proof
 from respread.planning.workloads.protections import Protection
 
 _DEFAULT_TIMEOUT = 600.0
+_WAIT_FOR_PLATFORM = 600.0  # as long as a Deployment gives a pod to turn Ready, by default
 
 
 class FleetState(Struct, frozen=True, kw_only=True):
@@ -266,6 +268,13 @@ def _fleet_blockers(evaluation: Evaluation, fleet: FleetState) -> Iterator[MoveB
             cause = f"the skew must last until {timestamp(until)}"
             remedy = "wait, or shorten spec.rebalance.stabilization"
             yield MoveBlocker(Reason.STABILIZING, f"{cause}; {remedy}", until)
+        until = since + _WAIT_FOR_PLATFORM
+        if until > state.now and awaits_proof(state.snapshot, state.group):
+            cause = (
+                "a pod that is not Ready is on an OS or architecture that would count if it were,"
+                f" so the skew must last until {timestamp(until)}"
+            )
+            yield MoveBlocker(Reason.STABILIZING, f"{cause}; wait, or get that pod Ready", until)
 
 
 def _requeue_times(evaluation: Evaluation) -> Iterator[float | None]:

@@ -12,7 +12,6 @@ from respread.model.snapshot import Snapshot
 from respread.model.units import seconds, timestamp
 from respread.planning.moves.blockers import MoveBlocker, counted, some
 from respread.planning.solver.group_state import GroupState
-from respread.planning.workloads.platforms import may_prove_platform
 
 
 def min_ready(policy: Policy, member: Member) -> float:
@@ -73,21 +72,14 @@ def shortage(
     if available >= wanted:
         return None
     # A pod that has no node yet, or will soon lose it, may mend the skew wherever it lands.
-    # So may one that counts only once it is Ready.
-    unproven = [] if state.evacuating else may_prove_platform(snapshot, state.group, lacking)
-    placed = (
-        len(settled) + moves == wanted
-        and all(pod.node and not _stranded(snapshot, pod) for pod in lacking)
-        and not unproven
+    placed = len(settled) + moves == wanted and all(
+        pod.node and not _stranded(snapshot, pod) for pod in lacking
     )
     allowed = _max_unavailable(member) if surge and placed and available else 0
     if len(lacking) <= allowed and placed:
         return None
     awaited = f"all but {allowed} (its maxUnavailable)" if allowed else "the rest"
     causes, until = _causes(snapshot, lacking, wait)
-    if unproven:
-        names = some([pod.name for pod in unproven])
-        causes.append(f"{names} on an OS or architecture that counts once a pod is Ready there")
     if len(settled) + moves < wanted:
         failure = next((w.failure for w in (member.workload, *children) if w and w.failure), None)
         absent = f"{counted(wanted - len(settled) - moves, 'pod')} yet to be created"

@@ -4,7 +4,7 @@ The scheduler knows nothing of images, so it puts an amd64 pod on an arm64 node 
 to. Where the pods are running is the only evidence of what their images can do.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -55,25 +55,14 @@ def kubelet_accepts(node: Node, shape: Shape) -> bool:
 
 def awaits_proof(snapshot: Snapshot, group: Group) -> bool:
     """Whether a pod could widen the group's platform just by turning Ready."""
-    return any(_unproven(snapshot, group, group.pods))
-
-
-def may_prove_platform(snapshot: Snapshot, group: Group, pods: Iterable[Pod]) -> list[Pod]:
-    """Returns those that could widen the group's platform, unless their kubelet says they fail."""
-    return [pod for pod in _unproven(snapshot, group, pods) if not pod.failure]
+    nodes = (snapshot.nodes.get(pod.node) for pod in group.pods if pod.node and not pod.ready)
+    return any(node and not on_platform(node, group.platform) for node in nodes)
 
 
 def spans_platforms(snapshot: Snapshot, group: Group) -> bool:
     """Whether the group's platform could change just as a pod turns Ready, unready or goes."""
     several = any(len(each.values) > 1 for each in group.platform.requirements)
     return several or awaits_proof(snapshot, group)
-
-
-def _unproven(snapshot: Snapshot, group: Group, pods: Iterable[Pod]) -> Iterator[Pod]:
-    for pod in pods:
-        node = None if pod.ready else snapshot.nodes.get(pod.node or "")
-        if node and not on_platform(node, group.platform):
-            yield pod
 
 
 def _values_under(snapshot: Snapshot, pods: list[Pod], key: str, most: int) -> set[str]:
