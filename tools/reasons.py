@@ -43,7 +43,8 @@ ADVICE = {
         "Wait. To go faster, raise `rebalance.maxConcurrent`. To stop it, uncordon the node.",
     ),
     Reason.PREWARMING: Advice(
-        "Placeholder pods are asking for room in a domain that is missing or full.",
+        "Placeholder pods are asking for room in a domain that is missing or full, or another "
+        "group's could fill the next move's target.",
         "Wait for the autoscaler to add a node. If none comes, describe the placeholder: its "
         "Events say why.",
     ),
@@ -109,7 +110,8 @@ ADVICE = {
     ),
     Reason.STABILIZING: Advice(
         "The skew is younger than `rebalance.stabilization`, or the target node has been Ready "
-        "for less than `--min-node-age`.",
+        "for less than `--min-node-age`. Skew must last 10 minutes if a pod that is not Ready is "
+        "on an OS or architecture where none is.",
         "Wait, or shorten that time.",
     ),
     Reason.PREWARM_FAILED: Advice(

@@ -1,12 +1,13 @@
 """Moves and placeholders of different groups must not take or close each other's targets."""
 
 from asyncio import sleep
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
+from respread.control.reconcilers.namespaces import NamespaceReconciler
 from respread.control.reconcilers.placeholders import PlaceholderReconciler
-from respread.control.workqueue import RetryLaterError
 from respread.kube.client import ApiError
 from respread.kube.resources import placeholders
 from respread.model import marks
@@ -18,7 +19,7 @@ from respread.planning.scheduler import fit
 from respread.planning.scheduler.view import View
 from tests.control.leader import WEB
 from tests.control.virtual_time import on_virtual_time
-from tests.planning.builders import NAMESPACE, NOW, ZONE, hard, shape, zones
+from tests.planning.builders import NAMESPACE, NOW, POD_CPU, ZONE, hard, shape, zones
 from tests.planning.warming import node_arrives, present, reconcile, warming
 
 CART = GroupKey(NAMESPACE, "Deployment/cart")
@@ -81,21 +82,24 @@ async def test_an_eviction_that_ends_early_still_gives_its_replacement_the_room(
     assert (present(cluster), cluster.pod(new).nominated, cluster.pod(new).gates) == ([], "c1", ())
 
 
+@pytest.mark.parametrize(("cpu", "made_at_once"), [(POD_CPU, 0), (2 * POD_CPU, 1)])
 @on_virtual_time
-async def test_no_placeholder_is_made_where_another_groups_replacement_is_being_placed(lead):
+async def test_a_placeholder_waits_only_if_it_could_take_another_groups_replacements_room(
+    lead, cpu, made_at_once
+):
     cluster = zones(2, 1, 0).with_settings(webhook=True).with_rebalance(**EVICTING)
     leader = lead(cluster.with_room("c1", 1)).start_planning()
     await sleep(1)
-    cluster.with_workload("cart", {"a1": 2, "b1": 1})
+    cluster.with_workload("cart", {"a1": 2, "b1": 1}, shape=shape(cpu=cpu))
     cluster.with_policy("cart", keys=[ZONE], prewarm={"mode": "OnDemand"})
     await sleep(1)
-    reconciler = PlaceholderReconciler(leader.context, "pause", leader.queue.store)
-    with pytest.raises(RetryLaterError):
-        await reconciler.reconcile(NAMESPACE, "cart", [])
-    assert leader.only("create") == []
+    policies = SimpleNamespace(synced=lambda namespace: True)
+    reconciler = NamespaceReconciler(leader.context, policies, leader.tasks, "pause", print)
+    reconciler.note_plan(NAMESPACE, leader.context.fleet.plan(NAMESPACE, "cart"))
+    await sleep(10)
+    assert len(leader.only("create")) == made_at_once
     add_replacement(cluster, WEB, node="c1")
-    await sleep(1)
-    await reconciler.reconcile(NAMESPACE, "cart", [])
+    await sleep(2)
     assert len(leader.only("create")) == 1
 
 
@@ -154,12 +158,17 @@ async def test_no_move_starts_while_another_groups_placeholder_could_take_its_ro
     assert ("evict", "web-001") in leader.writes
 
 
+@pytest.mark.parametrize(
+    ("fields", "room"),
+    [({"gates": ("example.com/queue",)}, 1), ({"created": NOW - 1201}, 1), ({}, 2)],
+    ids=["gated", "expired", "there is room for both"],
+)
 @on_virtual_time
-async def test_a_placeholder_that_the_scheduler_will_not_try_holds_no_move_up(lead):
+async def test_a_placeholder_that_will_not_take_its_room_holds_no_move_up(lead, fields, room):
     leader = lead(cluster := wanting_the_same_room())
     leader.plan_all()
     (placeholder,) = leader.context.fleet.group_plan(NAMESPACE, "Deployment/xcart").placeholders
-    add_placeholder(cluster, placeholder, created=NOW, gates=("example.com/queue",))
+    add_placeholder(cluster.with_room("c1", room), placeholder, **{"created": NOW} | fields)
     leader.start_planning()
     await sleep(1)
     assert leader.writes == [("evict", "web-001")]

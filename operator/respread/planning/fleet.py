@@ -12,7 +12,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from respread.model.keys import GroupKey, PolicyKey
-from respread.model.plan import GroupPlan, Order, PolicyPlan
+from respread.model.plan import GroupPlan, Order, Placeholder, PolicyPlan
 from respread.model.policy import Policy
 from respread.model.reasons import Reason
 from respread.model.records import Move, Record
@@ -24,6 +24,8 @@ from respread.planning.cache.entries import Entry, GroupPlanner, PlanResult
 from respread.planning.cache.plan_cache import PlanCache
 from respread.planning.cache.plan_queue import PlanKey
 from respread.planning.cache.ranked_reservations import Rank
+from respread.planning.moves.contention import races_a_move
+from respread.planning.scheduler.view import View
 from respread.planning.solver.group_state import no_worse
 from respread.planning.summary import policy_plan
 from respread.planning.workloads.budget_index import BudgetIndex
@@ -226,6 +228,12 @@ class Fleet:
             return True
         landed = result.evaluation.state.solve_with_replacement_on
         return not no_worse(landed(move, move.source), landed(move, move.target))
+
+    def races_a_move(self, placeholder: Placeholder, now: float) -> bool:
+        """Whether a new placeholder could be given room that any group's move is about to need."""
+        planner = self._planner
+        reserved = View(self._snapshot, planner.topology, planner.reservations.total)
+        return races_a_move(placeholder, reserved, planner.in_flight, now)
 
     def _should_report(self, policy: PolicyKey, now: float) -> bool:
         """Whether to report a changed policy in this step. Large ones are reported in batches."""

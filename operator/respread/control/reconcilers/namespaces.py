@@ -1,6 +1,7 @@
 """Runs the placeholder, binding and deletion cost reconcilers over a namespace."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from respread.control.context import Context
@@ -16,6 +17,9 @@ from respread.model.pause import Pause
 from respread.model.plan import PolicyPlan
 from respread.model.records import Record
 from respread.model.snapshot import Change
+
+# Seconds until a placeholder that waits for a replacement to be bound is tried again.
+PUT_OFF_FOR = 1.0
 
 
 def _is_managed(pod: Pod) -> bool:
@@ -34,6 +38,8 @@ class NamespaceReconciler:
     ) -> None:
         self._context = context
         self._policies = policies
+        self._tasks = tasks
+        self._put_off: set[str] = set()
         self._placeholders = PlaceholderReconciler(context, image, store)
         self._queue = WorkQueue("reconcile a namespace", self._reconcile, tasks, interval=0.05)
         # The namespaces that may have managed pods, with or without a policy.
@@ -68,7 +74,7 @@ class NamespaceReconciler:
             return
         here = context.snapshot.pods.on(namespace).values()
         finished = [pod for pod in here if pod.finished and pod.placeholder]
-        placeholders = partial(self._placeholders.reconcile, finished=finished)
+        placeholders = partial(self._reconcile_placeholders, finished=finished)
         failures: list[Exception] = []
         for name in list(context.snapshot.policies.on(namespace)):
             for reconcile in (placeholders, partial(reconcile_bindings, context)):
@@ -83,3 +89,16 @@ class NamespaceReconciler:
         await reconcile_deletion_costs(context, namespace)
         if failures:
             raise failures[0]
+
+    async def _reconcile_placeholders(
+        self, namespace: str, policy: str, finished: Sequence[Pod]
+    ) -> None:
+        put_off = await self._placeholders.reconcile(namespace, policy, finished)
+        if put_off and namespace not in self._put_off:
+            self._put_off.add(namespace)
+            self._tasks.spawn(self._add_later(namespace))
+
+    async def _add_later(self, namespace: str) -> None:
+        await asyncio.sleep(PUT_OFF_FOR)
+        self._put_off.remove(namespace)
+        self._queue.add(namespace)

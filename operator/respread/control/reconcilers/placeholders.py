@@ -15,7 +15,7 @@ from respread.control.reconcilers.common import (
     wait_changed,
 )
 from respread.control.refused_writes import reporting_refusal
-from respread.control.workqueue import RetryLaterError, yield_to_other_tasks
+from respread.control.workqueue import yield_to_other_tasks
 from respread.kube.client import ApiError
 from respread.kube.refusals import Refusal, classify, lasting
 from respread.kube.resources import placeholders
@@ -23,7 +23,6 @@ from respread.model import marks
 from respread.model.keys import GroupKey, kind_and_name
 from respread.model.objects import Owner, Pod
 from respread.model.plan import GroupPlan, Placeholder, PolicyPlan
-from respread.planning.moves.contention import is_placing
 
 
 class PlaceholderReconciler:
@@ -32,11 +31,14 @@ class PlaceholderReconciler:
         self._image = image
         self._store = store
 
-    async def reconcile(self, namespace: str, policy: str, finished: Sequence[Pod]) -> None:
-        """Makes a policy's placeholders match its plan. No index lists the `finished` ones."""
+    async def reconcile(self, namespace: str, policy: str, finished: Sequence[Pod]) -> bool:
+        """Makes a policy's placeholders match its plan. No index lists the `finished` ones.
+
+        Returns whether one was put off, so that it does not take the room that a move needs.
+        """
         context, check = self._context, interruption_check(self._context, namespace)
         if (plan := known_plan(context, namespace, policy)) is None:
-            return
+            return False
         owner = Owner(*kind_and_name(policy), plan.uid, marks.API_VERSION)
         groups = [group for group in plan.groups if group.may_write]
         owned = dict(context.snapshot.pods_of.on((namespace, str(owner))))
@@ -56,8 +58,7 @@ class PlaceholderReconciler:
                     await self._delete(pod)
         put_off = [await self._create_lacking(owner, plan, group, check) for group in groups]
         await self._annotate(namespace, wanted, check)
-        if any(put_off):
-            raise RetryLaterError("a replacement is being placed where a placeholder is to go")
+        return any(put_off)
 
     async def delete_uncovered(self, namespace: str) -> None:
         """Deletes the placeholders of cluster policies that have stopped covering the namespace.
@@ -130,38 +131,29 @@ class PlaceholderReconciler:
         self, owner: Owner, plan: PolicyPlan, group: GroupPlan, check: Callable[[], None]
     ) -> bool:
         """Creates the group's new placeholders. Returns whether any has to wait for a move."""
-        put_off = False
+        context, put_off = self._context, False
         for placeholder in group.placeholders:
             if placeholder.exists:
                 continue
+            await yield_to_other_tasks()  # A move may have waited to see the last one.
             check()
-            if self._would_race_a_replacement(placeholder):
-                put_off = True
-                continue
             if not self._still_lacks(plan.namespace, group, placeholder):
                 continue
-            with self._context.target_locks.creating(placeholder):
+            if context.fleet.races_a_move(placeholder, context.clock()):
+                put_off = True
+                continue
+            with context.target_locks.creating(placeholder):
                 if not await self._create(owner, plan, group, placeholder):
                     break
-            await yield_to_other_tasks()  # A move may have waited to see that one.
         return put_off
-
-    def _would_race_a_replacement(self, placeholder: Placeholder) -> bool:
-        """Any group's: until it is bound, the scheduler could give its room to the placeholder."""
-        moves = (move for record in self._context.snapshot.records.every() for move in record.moves)
-        now = self._context.clock()
-        return any(is_placing(m, now) and self._in_domain(m.target, placeholder) for m in moves)
 
     def _still_lacks(self, namespace: str, group: GroupPlan, placeholder: Placeholder) -> bool:
         if (latest := self._latest_plan(namespace, group)) is None:
             return False
-        if latest.may_move and self._in_domain(latest.moves[0].target, placeholder):
+        node = self._context.snapshot.nodes.get(latest.moves[0].target) if latest.may_move else None
+        if node and placeholder.is_for(node.labels):
             return False  # That move is about to need room there.
         return any(p.name == placeholder.name and not p.exists for p in latest.placeholders)
-
-    def _in_domain(self, name: str, placeholder: Placeholder) -> bool:
-        node = self._context.snapshot.nodes.get(name)
-        return node is not None and placeholder.is_for(node.labels)
 
     async def _create(
         self, owner: Owner, plan: PolicyPlan, group: GroupPlan, placeholder: Placeholder

@@ -104,7 +104,7 @@ class GroupPlanner:
         self._failed_targets = FailedTargets()
         self.busy_records: dict[GroupKey, Record] = {}  # those that use slots
         self.slots, self.cordoning = Slots.left_by((), settings), False
-        self._in_flight: list[Move] = []
+        self.in_flight: list[Move] = []
 
     def update_record(self, key: GroupKey, record: Record | None) -> bool:
         """Updates the limits that all groups share. True if the nodes they avoid have changed."""
@@ -112,10 +112,10 @@ class GroupPlanner:
         if record and uses_slots(record):
             self.busy_records[key] = record
         self.slots = Slots.left_by(self.busy_records.values(), self._settings)
-        self._in_flight = [move for each in self.busy_records.values() for move in each.moves]
+        self.in_flight = [move for each in self.busy_records.values() for move in each.moves]
         self.cordoning = any(
             move.steering is Steering.CORDON and move.step in (Step.STARTING, Step.PLACING)
-            for move in self._in_flight
+            for move in self.in_flight
         )
         return self._failed_targets.update(key, record)
 
@@ -159,7 +159,7 @@ class GroupPlanner:
             stable=self._stable,
             slots=self.slots._replace(moves=0) if no_slot else self.slots,
             cordoning=self.cordoning,
-            in_flight=self._in_flight,
+            in_flight=self.in_flight,
             behind=min((each.plan.name for each in ahead), default=None),
         )
         plan = group_plan.assemble(final, fleet)

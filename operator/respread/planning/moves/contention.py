@@ -2,11 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from respread.model.plan import PlannedMove
+from msgspec.structs import replace
+
+from respread.model.objects import Node, Pod
+from respread.model.plan import Placeholder, PlannedMove
 from respread.model.reasons import Reason
 from respread.model.records import Move, Step
+from respread.model.snapshot import Snapshot
 from respread.planning.moves.blockers import MoveBlocker
 from respread.planning.scheduler import fit
+from respread.planning.scheduler.view import View
 from respread.planning.solver.group_state import GroupState
 from respread.planning.workloads.placeholders import placeholders_of
 from respread.planning.workloads.replacement import successor
@@ -17,7 +22,7 @@ _RECHECK = 1.0
 _PLACING_SECONDS = 60.0
 
 
-def is_placing(move: Move, now: float) -> bool:
+def _is_placing(move: Move, now: float) -> bool:
     """Whether the scheduler may be about to try the move's replacement on its target."""
     return move.step in (Step.STARTING, Step.PLACING) and now < move.started + _PLACING_SECONDS
 
@@ -35,25 +40,33 @@ def contested_target(state: GroupState, move: PlannedMove) -> MoveBlocker | None
         if pod.live and not pod.node and fit.fits(view, pod, target):
             message = f"the next move waits for {pod.name} to get its node"
             return MoveBlocker(Reason.PREWARMING, message)
-    # The quick tests come first, since hundreds may be waiting.
-    likely = (
-        pod
-        for pod in snapshot.unbound_placeholders.every()
-        if pod.live and not pod.gates and pod.shape.node_selector.matches(target.labels)
-        if view.slots_up_to(target, pod.shape.requests, 1)
-    )
-    if not any(fit.fits(view, pod, target) for pod in likely):
+    if not _filled_by_placeholders(state, move):
         return None
     # It is not named, as it may be another tenant's.
     message = "the next move waits for another group's placeholder to get its node"
     return MoveBlocker(Reason.PREWARMING, message, state.now + _RECHECK)
 
 
+def _filled_by_placeholders(state: GroupState, move: PlannedMove) -> bool:
+    """Whether the target would lack room if every unbound placeholder that fits it went there."""
+    snapshot, bare, filled = state.snapshot, state.bare_view, state.view.copy()
+    target, new = snapshot.nodes[move.target], successor(snapshot, state.pod(move.pod))
+    # An older one has expired, and stays only because its policy cannot be planned.
+    oldest = state.now - 2 * state.settings.placeholder_timeout
+    for pod in _unbound_for(snapshot, target):
+        likely = pod.created > oldest and bare.slots_up_to(target, pod.shape.requests, 1)
+        if likely and fit.fits(bare, pod, target):
+            filled.add(replace(pod, node=target.name))
+            if not filled.slots_up_to(target, new.shape.requests, 1):
+                return True
+    return False
+
+
 def could_take_reserved_room(state: GroupState, move: PlannedMove) -> bool:
     """Whether, with no steering, the replacement could take the room that another one needs."""
     snapshot = state.snapshot
     moves = (each for record in snapshot.records.every() for each in record.moves)
-    targets = {each.target for each in moves if is_placing(each, state.now)}
+    targets = {each.target for each in moves if _is_placing(each, state.now)}
     new = successor(snapshot, state.pod(move.pod))
     return any(
         not state.view.slots_up_to(snapshot.nodes[name], new.shape.requests, 1)
@@ -62,11 +75,32 @@ def could_take_reserved_room(state: GroupState, move: PlannedMove) -> bool:
     )
 
 
+def races_a_move(
+    placeholder: Placeholder, reserved: View, in_flight: Sequence[Move], now: float
+) -> bool:
+    """Whether a new placeholder could be given the room that a replacement is about to need."""
+    snapshot, requests = reserved.snapshot, placeholder.shape.requests
+    bare = View(snapshot, reserved.topology)
+    for name in {move.target for move in in_flight if _is_placing(move, now)}:
+        node = snapshot.nodes.get(name)
+        if node and placeholder.is_for(node.labels) and bare.slots_up_to(node, requests, 1):
+            rivals = 1 + sum(1 for _ in _unbound_for(snapshot, node))
+            if reserved.slots_up_to(node, requests, rivals) < rivals:
+                return True
+    return False
+
+
+def _unbound_for(snapshot: Snapshot, node: Node) -> Iterator[Pod]:
+    for pod in snapshot.unbound_placeholders.every():
+        if pod.live and not pod.gates and pod.shape.node_selector.matches(node.labels):
+            yield pod
+
+
 def closed_target(
     move: PlannedMove, close: Sequence[str], in_flight: Sequence[Move], now: float
 ) -> Iterator[MoveBlocker]:
     """Blocks a move if its target is closed, or it would `close` another move's."""
-    for other in (each for each in in_flight if is_placing(each, now)):
+    for other in (each for each in in_flight if _is_placing(each, now)):
         if move.target in other.closed:
             cause = f"another move has closed node {move.target}"
         elif other.target in close:
