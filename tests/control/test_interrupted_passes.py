@@ -8,8 +8,8 @@ from respread.control.workqueue import RetryLaterError
 from respread.model.pause import Pause
 from tests.control.leader import WEB
 from tests.control.virtual_time import on_virtual_time
-from tests.planning.builders import ZONE, zones
-from tests.planning.warming import present, reconcile
+from tests.planning.builders import zones
+from tests.planning.warming import present, reconcile, warming
 
 INTERRUPTIONS = pytest.mark.parametrize(
     "interrupt",
@@ -25,8 +25,7 @@ INTERRUPTIONS = pytest.mark.parametrize(
 
 def lacking_zone_c(lead):
     """Two pods should go to a zone that has no node."""
-    constraints = [{"topologyKey": ZONE, "domains": ["a", "b", "c"]}]
-    return lead(zones(3, 3).changing_policy(constraints=constraints, prewarm={"mode": "OnDemand"}))
+    return lead(warming(zones(3, 3)))
 
 
 async def run_a_pass(leader):

@@ -1,7 +1,13 @@
 """Binds Pending pods to the nodes that their plans name."""
 
 from respread.control.context import Context
-from respread.control.reconcilers.common import OUT_OF_DATE, known_plan, post_event, wait_changed
+from respread.control.reconcilers.common import (
+    OUT_OF_DATE,
+    known_plan,
+    latest_plan,
+    post_event,
+    wait_changed,
+)
 from respread.control.state.live_check import LiveCheck
 from respread.control.workqueue import RetryLaterError
 from respread.kube.client import ApiError
@@ -43,8 +49,7 @@ async def _bind_first(context: Context, plan: PolicyPlan, group: GroupPlan) -> N
     if not await live_check.holds():
         raise RetryLaterError(OUT_OF_DATE)
     await context.refresh_pause()
-    context.fleet.replan(namespace, group.name, context.clock())
-    latest = context.fleet.group_plan(namespace, group.name)
+    latest = latest_plan(context, namespace, group)
     if not (latest and latest.may_bind and latest.bindings[:1] == (binding,)):
         return
     if await pods.bind(context.api, pod, binding.node):

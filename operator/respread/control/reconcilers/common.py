@@ -5,7 +5,7 @@ from collections.abc import Callable
 from respread.control.context import Context, Event
 from respread.control.workqueue import RetryLaterError
 from respread.model.objects import Pod
-from respread.model.plan import PolicyPlan
+from respread.model.plan import GroupPlan, PolicyPlan
 from respread.model.reasons import Reason
 
 # Seconds to wait for our own write to come back, so that the next pass does not repeat it.
@@ -19,6 +19,12 @@ def known_plan(context: Context, namespace: str, policy: str) -> PolicyPlan | No
     plan = None if context.paused else context.fleet.plan(namespace, policy)
     unknown = plan and plan.reason in (Reason.INVALID_SPEC, Reason.PLANNING_FAILED)
     return None if unknown else plan
+
+
+def latest_plan(context: Context, namespace: str, group: GroupPlan) -> GroupPlan | None:
+    """Plans the group again, since a stored plan can be older than the snapshot."""
+    context.fleet.replan(namespace, group.name, context.clock())
+    return context.fleet.group_plan(namespace, group.name)
 
 
 def interruption_check(context: Context, namespace: str) -> Callable[[], None]:

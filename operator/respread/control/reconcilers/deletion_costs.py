@@ -7,6 +7,7 @@ from respread.control.moves.undo import LOWEST_COST
 from respread.control.reconcilers.common import (
     interruption_check,
     known_plan,
+    latest_plan,
     require_synced,
     wait_changed,
 )
@@ -65,8 +66,7 @@ async def _costs_for(context: Context, namespace: str, group: GroupPlan) -> Mapp
     if all(here[pod].deletion_cost == cost for pod, cost in group.costs.items() if pod in here):
         return group.costs
     await yield_to_other_tasks()
-    context.fleet.replan(namespace, group.name, context.clock())
-    latest = context.fleet.group_plan(namespace, group.name)
+    latest = latest_plan(context, namespace, group)
     return (latest if latest and latest.may_write else group).costs
 
 

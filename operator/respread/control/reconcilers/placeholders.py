@@ -10,6 +10,7 @@ from respread.control.reconcilers.common import (
     WATCH_DELAY,
     interruption_check,
     known_plan,
+    latest_plan,
     post_event,
     require_synced,
     wait_changed,
@@ -73,13 +74,9 @@ class PlaceholderReconciler:
                 if self._may_delete(pod):
                     await self._delete(pod)
 
-    def _latest_plan(self, namespace: str, group: GroupPlan) -> GroupPlan | None:
-        """Plans again: a stored plan can be older than a placeholder, or than its new node."""
-        self._context.fleet.replan(namespace, group.name, self._context.clock())
-        return self._context.fleet.group_plan(namespace, group.name)
-
     def _wanted_after_all(self, group: GroupPlan, pod: Pod) -> bool:
-        latest = None if pod.finished else self._latest_plan(pod.namespace, group)
+        """The stored plan can be older than the placeholder, or than its new node."""
+        latest = None if pod.finished else latest_plan(self._context, pod.namespace, group)
         return latest is not None and any(each.name == pod.name for each in latest.placeholders)
 
     def _may_delete(self, pod: Pod) -> bool:
@@ -148,7 +145,7 @@ class PlaceholderReconciler:
         return put_off
 
     def _still_lacks(self, namespace: str, group: GroupPlan, placeholder: Placeholder) -> bool:
-        if (latest := self._latest_plan(namespace, group)) is None:
+        if (latest := latest_plan(self._context, namespace, group)) is None:
             return False
         node = self._context.snapshot.nodes.get(latest.moves[0].target) if latest.may_move else None
         if node and placeholder.is_for(node.labels):

@@ -1,6 +1,6 @@
 """Finds where a placeholder or another group's move competes with a move for its target."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -22,9 +22,11 @@ _RECHECK = 1.0
 _PLACING_SECONDS = 60.0
 
 
-def _is_placing(move: Move, now: float) -> bool:
-    """Whether the scheduler may be about to try the move's replacement on its target."""
-    return move.step in (Step.STARTING, Step.PLACING) and now < move.started + _PLACING_SECONDS
+def _being_placed(moves: Iterable[Move], now: float) -> Iterator[Move]:
+    """Yields the moves whose replacement the scheduler may be about to try on its target."""
+    for move in moves:
+        if move.step in (Step.STARTING, Step.PLACING) and now < move.started + _PLACING_SECONDS:
+            yield move
 
 
 def contested_target(state: GroupState, move: PlannedMove) -> MoveBlocker | None:
@@ -66,7 +68,9 @@ def could_take_reserved_room(state: GroupState, move: PlannedMove) -> bool:
     """Whether, with no steering, the replacement could take the room that another one needs."""
     snapshot = state.snapshot
     moves = (each for record in snapshot.records.every() for each in record.moves)
-    targets = {each.target for each in moves if _is_placing(each, state.now)}
+    targets = {each.target for each in _being_placed(moves, state.now)}
+    if not targets:
+        return False
     new = successor(snapshot, state.pod(move.pod))
     return any(
         not state.view.slots_up_to(snapshot.nodes[name], new.shape.requests, 1)
@@ -81,7 +85,7 @@ def races_a_move(
     """Whether a new placeholder could be given the room that a replacement is about to need."""
     snapshot, requests = reserved.snapshot, placeholder.shape.requests
     bare = View(snapshot, reserved.topology)
-    for name in {move.target for move in in_flight if _is_placing(move, now)}:
+    for name in {move.target for move in _being_placed(in_flight, now)}:
         node = snapshot.nodes.get(name)
         if node and placeholder.is_for(node.labels) and bare.slots_up_to(node, requests, 1):
             rivals = 1 + sum(1 for _ in _unbound_for(snapshot, node))
@@ -100,7 +104,7 @@ def closed_target(
     move: PlannedMove, close: Sequence[str], in_flight: Sequence[Move], now: float
 ) -> Iterator[MoveBlocker]:
     """Blocks a move if its target is closed, or it would `close` another move's."""
-    for other in (each for each in in_flight if _is_placing(each, now)):
+    for other in _being_placed(in_flight, now):
         if move.target in other.closed:
             cause = f"another move has closed node {move.target}"
         elif other.target in close:
