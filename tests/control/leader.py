@@ -40,6 +40,7 @@ class Leader:
         self.times = {}  # when each write was tried
         self.refusals = {}  # the error that a write meets
         self.before = {}  # what happens just before a call is answered
+        self.stalls = {}  # what is awaited between a write's own read and the write
         self.events = []
         self.stored = {}
         self.cache_is_current = True
@@ -166,6 +167,13 @@ class Leader:
             self.change(pod.name, terminating=True)
             return pods.Eviction()
 
+        async def restore(api, pod, owner, unless=pods.never):
+            await self.stalls.pop("restore", nothing)()
+            return not unless() and await pod_write("restore", restored)(api, pod, owner)
+
+        async def nothing():
+            pass
+
         async def live_pod(api, namespace, name, uid):
             pod = cluster.pod(name)
             return pod if pod and pod.uid == uid else None
@@ -194,7 +202,7 @@ class Leader:
             return ""
 
         put(pods, "release", pod_write("release", released))
-        put(pods, "restore", pod_write("restore", restored))
+        put(pods, "restore", restore)
         put(pods, "nominate", pod_write("nominate", lambda pod, node: {"nominated": node}))
         put(pods, "lift_gate", pod_write("lift_gate", lambda pod: {"gates": ()}))
         put(pods, "set_cost", pod_write("set_cost", cost))

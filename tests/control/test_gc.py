@@ -55,6 +55,18 @@ async def test_a_stray_released_pod_goes_back_unless_a_ready_pod_would_go(lead, 
 
 
 @on_virtual_time
+async def test_no_stray_pod_goes_back_on_a_read_from_before_a_stall(lead):
+    leader = lead(released_with_no_record())
+
+    async def stall():
+        await asyncio.sleep(3)
+        leader.change(NEW, ready_since=NOW)
+
+    leader.stalls["restore"] = stall
+    assert await collect(leader) == [("evict", OLD)]
+
+
+@on_virtual_time
 async def test_a_protected_stray_pod_is_not_evicted(lead):
     leader = lead(released_with_no_record())
     leader.change(NEW, ready_since=NOW)

@@ -1,5 +1,6 @@
 """A surge that is cut short keeps the pods that it should."""
 
+from respread.model.marks import DELETION_COST
 from respread.sandbox.builders import deployment, policy
 from respread.sandbox.objects import HOST, ZONE
 from respread.sandbox.waiting import wait_for
@@ -63,6 +64,26 @@ def test_a_slow_replica_set_still_drops_the_replacement(cluster, operator):
     )
     cluster.release_readiness()  # Now only its cost tells it from the others.
     wait_for(lambda: seen.read().ready == 5, "the replacement to be Ready")
+    cluster.sandbox.controller_manager.thaw()
+    wait_for(lambda: len(cluster.pods()) == 4, "the ReplicaSet to drop a pod")
+    cluster.wait_no_leftovers()
+    assert names(cluster.pods()) == originals
+
+
+def test_a_slow_replica_set_drops_a_pod_made_in_the_replacements_place(cluster, operator):
+    seen, originals = mid_surge(cluster)
+    (replacement,) = [pod for pod in cluster.pods() if pod["metadata"]["name"] not in originals]
+    cluster.sandbox.controller_manager.freeze()
+    cluster.apply(policy(mode="Observe"))
+    wait_for(lambda: not cluster.list("pods", labels="respread.io/released"), "the give-back")
+    # A frozen ReplicaSet makes no pod. Alone on b1, this is the last that it would drop.
+    copied = {key: replacement["metadata"][key] for key in ("labels", "ownerReferences")}
+    successor = {"metadata": copied | {"name": "successor"}, "spec": replacement["spec"]}
+    cluster.apply({"apiVersion": "v1", "kind": "Pod", **successor})
+    cluster.delete("pods", replacement["metadata"]["name"])
+    wait_for(lambda: DELETION_COST in str(cluster.get("pods", "successor")), "its cost")
+    cluster.release_readiness()
+    wait_for(lambda: seen.read().ready == 5, "the successor to be Ready")
     cluster.sandbox.controller_manager.thaw()
     wait_for(lambda: len(cluster.pods()) == 4, "the ReplicaSet to drop a pod")
     cluster.wait_no_leftovers()

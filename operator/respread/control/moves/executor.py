@@ -140,18 +140,19 @@ class MoveExecutor:
 
     async def _end_surge(self, result: MoveResult) -> MoveResult:
         """Undo the surge or, if a Ready pod has replaced the old one, finish it."""
-        context, observed = self._context, self._observed
+        context, observed, rereads = self._context, self._observed, 0
         while revision := await self._retirement.finish():
             cost = undo.cost_to_restore(observed.move, revision)
             self._progress.advance(Step.UNDOING, replacement_cost=cost)
             await context.record_cache.flush(observed.key)
-            if await undo.give_back(context, observed, revision):
+            if await undo.give_back(context, observed, revision, rereads):
                 break
+            rereads += 1
         old = await live_pod(
             context.api, observed.namespace, observed.move.pod, observed.move.pod_uid
         )
         await removal.give_back_deleted(context.api, old, observed.move)
-        await undo.wait_for_extra_pod_to_go(context, observed)
+        await undo.wait_for_extra_pod_to_go(context, observed, old)
         new = self._retirement.replaced_by
         if new is None:
             return result

@@ -5,7 +5,7 @@ budget. A budget may already have spent the extra Ready pod on another eviction.
 back only if the one that then goes is not Ready, or if the ReplicaSet was told to shrink.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -19,6 +19,11 @@ from respread.kube.resources import pods
 from respread.kube.resources.pods import Eviction
 from respread.model.objects import Pod, Workload
 from respread.model.records import Move
+
+# After a stall of this process or of the API server, more pods may be Ready than a read showed.
+MAX_READ_AGE = 1.0
+# Then the write is made anyway: a server that is always slow must not keep a pod released.
+MAX_REREADS = 2
 
 
 class Revision(NamedTuple):
@@ -59,13 +64,27 @@ async def read_revision(api: Api, released: Pod, name: str) -> Revision:
     return Revision(released, replica_set, [p for p in live if p.owner == replica_set.ref])
 
 
-async def give_back(api: Api, revision: Revision, *, shrinking: bool = False) -> None:
-    """Return the released pod to its ReplicaSet. `shrinking`: that was scaled in or is rolling."""
+def expiry(clock: Callable[[], float], rereads: int) -> Callable[[], bool]:
+    """Return a test of whether a read that begins now has grown too old to give a pod back on."""
+    until = clock() + MAX_READ_AGE
+    return lambda: rereads < MAX_REREADS and clock() > until
+
+
+async def give_back(
+    api: Api, revision: Revision, outdated: Callable[[], bool], *, shrinking: bool = False
+) -> bool:
+    """Return the released pod to its ReplicaSet. False if `revision` is `outdated` by then.
+
+    `shrinking`: the ReplicaSet was scaled in or is rolling.
+    """
     pod, replica_set = revision.released, revision.replica_set
     if replica_set is None or not (shrinking or revision.takes_back_safely):
         raise RetryLaterError(f"giving {pod.name} back would remove a Ready pod")
-    if not await pods.restore(api, pod, replica_set.ref):
-        raise RetryLaterError(f"{pod.name} changed while it was being given back")
+    if await pods.restore(api, pod, replica_set.ref, outdated):
+        return True
+    if outdated():
+        return False
+    raise RetryLaterError(f"{pod.name} changed while it was being given back")
 
 
 async def give_back_deleted(api: Api, pod: Pod | None, move: Move) -> None:

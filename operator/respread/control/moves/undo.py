@@ -1,5 +1,7 @@
 """Undoes a surge: gives the old pod back to its ReplicaSet, which then drops the new one."""
 
+from functools import partial
+
 from respread.control.context import Context
 from respread.control.moves import removal
 from respread.control.moves.observed import ObservedMove
@@ -11,10 +13,12 @@ from respread.kube.client import ApiError
 from respread.kube.refusals import lasting
 from respread.kube.resources import pods
 from respread.model.objects import Pod
-from respread.model.records import Move
+from respread.model.records import Move, Step
 
 LOWEST_COST = -(2**31)
-DROP_TIMEOUT = 5.0  # for the ReplicaSet to drop its extra pod
+# How long a ReplicaSet takes to drop its extra pod as a rule, and how long we wait before a retry.
+USUAL_DROP = 0.2
+DROP_TIMEOUT = 5.0
 
 
 def cost_to_restore(move: Move, revision: Revision) -> int | None:
@@ -23,8 +27,13 @@ def cost_to_restore(move: Move, revision: Revision) -> int | None:
     return new.foreign_cost if new and not new.cost_is_ours else move.replacement_cost
 
 
-async def give_back(context: Context, observed: ObservedMove, revision: Revision) -> bool:
-    """Return the old pod to its ReplicaSet. False if a pod has turned Ready meanwhile."""
+async def give_back(
+    context: Context, observed: ObservedMove, revision: Revision, rereads: int
+) -> bool:
+    """Return the old pod to its ReplicaSet. False if its pods have changed, or may have.
+
+    `rereads` is how often that has been the answer before.
+    """
     api = context.api
     shrinking = not revision.takes_back_safely
     extra, evicted = _pod_to_drop(observed, revision), False
@@ -36,8 +45,10 @@ async def give_back(context: Context, observed: ObservedMove, revision: Revision
             # is Ready, which the next read shows, or the budget has nothing to spend.
             latest = await live_pod(api, extra.namespace, extra.name, extra.uid)
             if latest and not latest.ready:
+                outdated = removal.expiry(context.clock, rereads)
                 evicted = (await removal.evict(api, extra)).error is None
     if not evicted:
+        outdated = removal.expiry(context.clock, rereads)
         revision = await removal.read_revision(api, revision.released, observed.move.owner.name)
         if not (revision.takes_back_safely or (shrinking and revision.replica_set)):
             return False
@@ -49,8 +60,10 @@ async def give_back(context: Context, observed: ObservedMove, revision: Revision
             if _has_lowest_cost(latest):
                 await pods.clear_cost(api, latest, observed.move.replacement_cost)
             return False
-    await removal.give_back(api, revision, shrinking=shrinking)
-    return True
+        successor = None if latest else _pod_to_drop(observed, revision)
+        if successor and rereads < removal.MAX_REREADS:
+            return False
+    return await removal.give_back(api, revision, outdated, shrinking=shrinking)
 
 
 def _pod_to_drop(observed: ObservedMove, revision: Revision) -> Pod | None:
@@ -88,11 +101,26 @@ async def _set_lowest_cost(context: Context, pod: Pod) -> None:
             raise
 
 
-async def wait_for_extra_pod_to_go(context: Context, observed: ObservedMove) -> None:
+async def _mark_successor(context: Context, observed: ObservedMove, old: Pod) -> None:
+    """Give the lowest cost to a pod that was made after the last read, before it turns Ready."""
+    revision = await removal.read_revision(context.api, old, observed.move.owner.name)
+    kept = [pod for pod in revision.pods if not _has_lowest_cost(pod)]
+    if revision.replica_set is None or len(kept) <= revision.replica_set.replicas:
+        return
+    if extra := _pod_to_drop(observed, revision._replace(pods=kept)):
+        await _set_lowest_cost(context, extra)
+
+
+async def wait_for_extra_pod_to_go(
+    context: Context, observed: ObservedMove, old: Pod | None
+) -> None:
     """Wait for the ReplicaSet to drop its extra pod, and then take our costs off the rest."""
     move = observed.move
+    gone = partial(_extra_pod_gone, context, observed)
+    if old and move.step is Step.UNDOING and not await context.state.wait_for(gone, USUAL_DROP):
+        await _mark_successor(context, observed, old)
     # However long it takes, the cost must stand until the ReplicaSet has chosen.
-    if not await context.state.wait_for(lambda: _extra_pod_gone(context, observed), DROP_TIMEOUT):
+    if not await context.state.wait_for(gone, DROP_TIMEOUT):
         raise RetryLaterError(f"{move.owner} has yet to drop its extra pod")
     for pod in filter(_has_lowest_cost, observed.owned):
         if pod.uid != move.replacement_uid and not observed.siblings:

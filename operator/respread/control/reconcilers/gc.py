@@ -111,8 +111,9 @@ class GarbageCollector:
         moves = self._context.record_cache.moves_in(pod.namespace)
         return pod.live and pod.released and all(move.pod_uid != pod.uid for move in moves)
 
-    async def _resolve_stray(self, cached: Pod, replica_set: str) -> None:
+    async def _resolve_stray(self, cached: Pod, replica_set: str, rereads: int = 0) -> None:
         api = self._context.api
+        outdated = removal.expiry(self._context.clock, rereads)
         revision = await removal.read_revision(api, cached, replica_set)
         # Read last. The cache may not show yet that the last leader has given the pod back.
         pod = await live_pod(api, cached.namespace, cached.name, cached.uid)
@@ -122,8 +123,10 @@ class GarbageCollector:
         if revision.replica_set is None:
             raise RetryLaterError(f"{pod.name} has no ReplicaSet to go back to")
         if revision.takes_back_safely:
-            await removal.give_back(api, revision)
-            log.info("gave back a stray pod", namespace=pod.namespace, pod=pod.name)
+            if await removal.give_back(api, revision, outdated):
+                log.info("gave back a stray pod", namespace=pod.namespace, pod=pod.name)
+            else:
+                await self._resolve_stray(pod, replica_set, rereads + 1)
         elif pod.protected_by:
             raise RetryLaterError(f"{pod.name} is surplus, but marked {pod.protected_by}")
         elif where := marked_above(self._context.snapshot, pod):

@@ -60,12 +60,16 @@ async def evict(api: Api, pod: Pod) -> Eviction:
     return Eviction()
 
 
+def never() -> bool:
+    return False
+
+
 async def _change_controller(
-    api: Api, pod: Pod, owner: Json, labels: dict[str, str | None]
+    api: Api, pod: Pod, owner: Json, labels: dict[str, str | None], unless: Callable[[], bool]
 ) -> bool:
     """Change controller and labels in one patch, if both are still as `pod` has them."""
     live = await api.find(path(pod))
-    if live is None:
+    if live is None or unless():
         return False
     seen = _decoded(live)
     if (seen.uid, seen.live, seen.owner, seen.labels) != (pod.uid, pod.live, pod.owner, pod.labels):
@@ -100,12 +104,15 @@ async def release(api: Api, pod: Pod, deployment: Owner) -> bool:
     a drain.
     """
     labels = {marks.TEMPLATE_HASH: None, marks.RELEASED: pod.labels[marks.TEMPLATE_HASH]}
-    return await _change_controller(api, pod, controller_reference(deployment), labels)
+    return await _change_controller(api, pod, controller_reference(deployment), labels, never)
 
 
-async def restore(api: Api, pod: Pod, replica_set: Owner) -> bool:
+async def restore(
+    api: Api, pod: Pod, replica_set: Owner, unless: Callable[[], bool] = never
+) -> bool:
+    """Give a released pod back. `unless` is asked after every read, just before the write."""
     labels = {marks.TEMPLATE_HASH: pod.labels[marks.RELEASED], marks.RELEASED: None}
-    return await _change_controller(api, pod, controller_reference(replica_set), labels)
+    return await _change_controller(api, pod, controller_reference(replica_set), labels, unless)
 
 
 async def nominate(api: Api, pod: Pod, node: str | None) -> None:
