@@ -51,6 +51,34 @@ async def test_a_surge_stores_each_step_first_and_evicts_only_after_min_ready(le
     assert (leader.reasons, cluster.record().moves) == (["Moving", "Moved"], ())
 
 
+@pytest.mark.parametrize(("binding", "stored"), [(0.05, []), (0.5, [Step.PLACING])])
+@on_virtual_time
+async def test_an_unsteered_move_stores_placing_only_if_that_lasts(lead, binding, stored):
+    leader = lead(cluster := with_move(zones(4, 0), step=Step.STARTING, steering=Steering.NONE))
+    leader.execute()
+    await sleep(1)
+    add_pod(cluster, NEW, unschedulable_since=None)
+    await sleep(binding)
+    leader.change(NEW, node="b1")
+    await sleep(1)
+    steps = [Step.STARTING, *stored, Step.WARMING]
+    assert leader.only("save") == [("save", (step,)) for step in steps]
+    assert leader.stored["Deployment/web"].moves[0].replacement == NEW
+
+
+@on_virtual_time
+async def test_a_quick_landing_on_a_worse_node_is_stored_before_it_is_undone(lead):
+    cluster = with_move(zones((4, 0), 0), step=Step.STARTING, steering=Steering.NONE)
+    leader = lead(cluster)
+    leader.plan_all()
+    leader.execute()
+    await sleep(1)
+    add_pod(cluster, NEW, node="a2")
+    await sleep(1)
+    assert leader.log[2:5] == [("save", (Step.UNDOING,)), ("set_cost", NEW), ("restore", OLD)]
+    assert leader.stored["Deployment/web"].moves[0].replacement == NEW
+
+
 @STRATEGIES
 @on_virtual_time
 async def test_a_move_does_not_begin_once_its_source_is_being_drained(lead, strategy):

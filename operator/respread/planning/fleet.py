@@ -27,12 +27,14 @@ from respread.planning.cache.ranked_reservations import Rank
 from respread.planning.moves.contention import races_a_move
 from respread.planning.scheduler.view import View
 from respread.planning.solver.group_state import no_worse
+from respread.planning.solver.like_nodes import landed_like_target
 from respread.planning.summary import policy_plan
 from respread.planning.workloads.budget_index import BudgetIndex
 from respread.planning.workloads.workload_index import Selection, WorkloadIndex
 
 _MATCHED_IN_A_STEP = 200
 _GROUPS_READ_A_STEP = 100
+_REUSED_FOR = 0.1  # seconds: a move's checks take less, unless the API server is slow
 
 
 def plan_all(snapshot: Snapshot, settings: Settings, now: float) -> list[PolicyPlan]:
@@ -42,6 +44,12 @@ def plan_all(snapshot: Snapshot, settings: Settings, now: float) -> list[PolicyP
         fleet.step(now)
     keys = sorted((policy.namespace, policy.name) for policy in snapshot.policies.every())
     return [plan for key in keys if (plan := fleet.plan(*key))]
+
+
+def _may_still_move(result: PlanResult, now: float) -> bool:
+    """Whether the plan lets a move start, and time alone has not outdated it."""
+    plan, made = result.entry.plan, result.evaluation.state.now
+    return plan.may_move and made <= now < min(made + _REUSED_FOR, plan.wake_at or float("inf"))
 
 
 class Fleet:
@@ -72,7 +80,7 @@ class Fleet:
         self._plans: dict[PolicyKey, PolicyPlan] = {}
         # The last `replan`, which spares the next query its work. Emptied by any other command.
         self._replanned: dict[tuple[PlanKey, float], PlanResult | None] = {}
-        self._stepped: PlanResult | None = None  # the last step's, until anything changes
+        self._latest: PlanResult | None = None  # the last plan made, until anything changes
         self._started, self._steps = False, 0
         for policy in snapshot.policies.every():
             self._changes.note(Change(None, policy))
@@ -95,7 +103,7 @@ class Fleet:
         if isinstance(new, Record) and old and replace(old, ended=new.ended) == new:
             return  # No plan reads the log of ended moves.
         self._replanned.clear()
-        self._stepped = None
+        self._latest = None
         self._changes.note(change)
         if isinstance(record := new or old, Record):
             self._cache.update_record(key := GroupKey(record.namespace, record.group))
@@ -136,17 +144,16 @@ class Fleet:
         self._match_touched(_MATCHED_IN_A_STEP)
         cache.enqueue_due(now)
         cache.postponements.expire(now)
-        self._stepped = None
         self._steps += 1
         # A free slot should not wait for the backlog.
         limits_first = self.free_slots > 0 and self._steps % 2 == 1
         # Groups are not planned out of order just because others are yet to be matched.
         if self._unmatched and (not self._started or self._steps % 2 or not cache.queue):
+            self._latest = None
             self._match_some()
         elif key := cache.pop(now, fair=not self._one_shot, limits_first=limits_first):
             self._started = True
-            if not cache.recount(key, now):
-                self._stepped = cache.replan(key, now)
+            self._latest = None if cache.recount(key, now) else cache.replan(key, now)
         changed = cache.take_changed(partial(self._should_report, now=now))
         for policy in changed:
             self._plans.pop(policy, None)
@@ -155,9 +162,9 @@ class Fleet:
     def replan(self, namespace: str, group: str, now: float, *, reuse: bool = False) -> None:
         """Plans the group now, ahead of the queue, and stores its plan and reservations.
 
-        With `reuse`, the last step's plan will do if it was this group's and nothing has changed.
+        With `reuse`, the last plan will do if it is this group's, new, and nothing has changed.
         """
-        result, self._stepped = self._stepped if reuse else None, None
+        result, self._latest = self._latest if reuse else None, None
         self._catch_up(now)
         if (key := self._plannable(namespace, group)) is None:
             return
@@ -168,10 +175,10 @@ class Fleet:
                 if entry.key in self._cache.queue:
                     self._cache.replan(entry.key, now)
             result = None
-        if result is None or result.entry.key != key or not result.entry.plan.may_move:
+        if result is None or result.entry.key != key or not _may_still_move(result, now):
             result = self._cache.replan(key, now, picked=True)
         try:
-            self._replanned[key, now] = result.with_order() if result else None
+            self._replanned[key, now] = self._latest = result.with_order() if result else None
         except Exception as error:
             self._cache.fail(key, result.evaluation.state.group if result else None, error, now)
 
@@ -220,6 +227,13 @@ class Fleet:
             return False
         landed = result.evaluation.state.solve_with_replacement_on
         return no_worse(landed(move, node), landed(move, move.target))
+
+    def landed_like_target(self, move: Move, namespace: str, group: str) -> bool:
+        """Whether it is plain, with no plan, that the bound replacement's node is `as_good`."""
+        key = self._governing_key(namespace, group)
+        found = self._cache.group(key) if key else None
+        view = View(self._snapshot, self._planner.topology)
+        return found is not None and landed_like_target(view, found, move)
 
     def still_gains(self, move: Move, namespace: str, group: str, now: float) -> bool:
         """Whether finishing a move in flight leaves the group better off than undoing it."""

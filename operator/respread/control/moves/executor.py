@@ -26,6 +26,7 @@ from respread.kube.refusals import Refusal, lasting
 from respread.kube.resources import pods
 from respread.kube.resources.pods import Eviction
 from respread.model.keys import GroupKey
+from respread.model.policy import Steering
 from respread.model.records import Move, Outcome, Record, Step
 from respread.planning.scheduler.topology import unavailable
 
@@ -38,6 +39,8 @@ MIN_READY_WAIT = 8.0
 LAST_TRIES = 3
 # A ReplicaSet whose pod is rejected makes the next within this time.
 RECREATE_DELAY = 1.0
+# A scheduler that is not busy binds a pod within this time.
+QUICK_BINDING = 0.1
 COMPLETED = MoveResult(Outcome.COMPLETED)
 NOT_BEGUN = MoveResult(Outcome.INTERRUPTED, "it was cut off before it began")
 NEVER = float("inf")
@@ -199,6 +202,11 @@ class MoveExecutor:
             replacement_uid=pod.uid,
             replacement_cost=pod.foreign_cost,
         )
+        # With no steering, Placing writes nothing. If it is over at once, it need not be stored.
+        if observed.move.steering is Steering.NONE and await self._context.state.wait_for(
+            lambda: observed.replacement and observed.replacement.node, QUICK_BINDING
+        ):
+            await self._place()
 
     async def _begin(self) -> None:
         context, observed, move = self._context, self._observed, self._observed.move
@@ -281,6 +289,8 @@ class MoveExecutor:
 
     def _as_good(self, node: str) -> bool:
         fleet, observed, now = self._context.fleet, self._observed, self._context.clock()
+        if fleet.landed_like_target(observed.move, *observed.key):
+            return True
         fleet.replan(*observed.key, now)
         return fleet.as_good(observed.move, *observed.key, node, now)
 

@@ -159,7 +159,7 @@ class MoveQueue:
             self._note_failure(key, "the operator's cache differs from the API server")
             return False
         # From here to the record nothing is awaited, so the plan is of this very snapshot.
-        context.fleet.replan(*key, now := context.clock())
+        context.fleet.replan(*key, now := context.clock(), reuse=True)
         current = context.fleet.order(*key, now)
         plan = context.fleet.group_plan(*key)
         policy = context.snapshot.policies.find(key.namespace, order.policy)
