@@ -6,8 +6,9 @@ import pytest
 
 from respread.model.marks import HOSTNAME, ZONE
 from respread.model.plan import PlannedMove
+from respread.model.selector import Selector
 from respread.planning.fleet import Fleet
-from tests.planning.builders import NAMESPACE, NOW, hard, shape, term, zones
+from tests.planning.builders import NAMESPACE, NOW, hard, plan_for, shape, soft, term, zones
 from tests.planning.solving import solved
 from tests.planning.test_solve_properties import awkward_cluster, random_cluster
 
@@ -48,6 +49,17 @@ def test_only_a_node_of_the_same_zone_with_as_many_pods_is_alike(node, alike):
 )
 def test_whatever_else_could_tell_the_nodes_apart_needs_a_plan(change):
     assert not landed(change(three_zones()), "c2")[0]
+
+
+def test_nodes_whose_pods_count_under_different_rules_are_not_alike():
+    cluster, tier = zones((0, 0, 0, 0), (0, 0)), {"tier": "front"}
+    cluster.remove(cluster.workload(), cluster.workload("web-h1", "ReplicaSet"))
+    layouts = {"web": {"a1": 1, "a2": 1, "a3": 1, "a4": 1, "b2": 1}, "wide": {"b1": 1}}
+    for name, layout in layouts.items():
+        spreads = (soft(ZONE, selector=Selector.of(tier)), soft(HOSTNAME, of=name))
+        cluster.with_workload(name, layout, shape=shape(spreads=spreads), labels=tier)
+    cluster.with_policy(selector={"matchLabels": tier})
+    assert landed(cluster, "b2", plan_for(cluster).moves[0]) == (False, False)
 
 
 def test_plans_agree_wherever_the_nodes_are_alike():

@@ -30,5 +30,7 @@ def landed_like_target(view: View, group: Group, move: Move) -> bool:
         return False
     if counter.layout.get(new.node, 0) - 1 != counter.layout.get(move.target, 0):
         return False
-    # A rule may also count pods that are not the group's.
+    # A rule may leave out some of the group's pods, and count others.
+    if any(not all(counter.mask(pod)) for pod in planned.pods if pod.node in pair):
+        return False
     return not any(pod.node in pair for pod in counter.strangers.values())
