@@ -91,6 +91,22 @@ def test_when_a_stateful_set_is_updating(strategy, revision, old, new, updating)
     assert found.updating is updating
 
 
+def test_a_stateful_sets_ordinals_order_and_revision():
+    def read(spec):
+        found = decoded("StatefulSet", spec, {"updateRevision": "v2"})
+        return found.first_ordinal, found.ordered, found.on_delete_revision
+
+    spec = {"ordinals": {"start": 3}, "podManagementPolicy": "Parallel"}
+    assert read({}) == (0, True, "")
+    assert read(spec | {"updateStrategy": {"type": "OnDelete"}}) == (3, False, "v2")
+
+
+@pytest.mark.parametrize(("policy", "allows"), [("AlwaysAllow", True), ("IfHealthyBudget", False)])
+def test_a_budgets_policy_for_unhealthy_pods(policy, allows):
+    found = decoded("PodDisruptionBudget", {"unhealthyPodEvictionPolicy": policy})
+    assert found.always_allows_unhealthy is allows
+
+
 def test_a_budgets_status_counts_only_for_its_generation():
     status = {"observedGeneration": 2, "disruptionsAllowed": 0, "currentHealthy": 3}
     assert decoded("PodDisruptionBudget", {}, status, generation=2).allowed == 0

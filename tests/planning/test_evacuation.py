@@ -5,7 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from respread.model.marks import HOSTNAME, ZONE
+from respread.model.marks import ARCH, HOSTNAME, ZONE
 from respread.model.reasons import Reason
 from respread.model.records import Hold, Step
 from respread.model.shape import Toleration
@@ -289,6 +289,22 @@ def test_a_missing_label_is_named_where_it_hides_the_only_room():
     assert "node new" in message
     assert ZONE in message
     assert routes(plan_for(cluster.with_node("new", "a"))) == [("a1", "new")]
+
+
+def test_the_architecture_is_named_where_it_closes_the_only_room():
+    cluster = zones(1, 1).with_full("b1").with_node("a2", "a", {ARCH: "arm64"})
+    for name in ("a1", "b1"):
+        cluster.changing_node(name, labels={**cluster.snapshot.nodes[name].labels, ARCH: "amd64"})
+    draining(cluster)
+    assert "OtherArchitectures" in plan_for(cluster).message
+    assert routes(plan_for(cluster.with_rebalance(allow=["OtherArchitectures"]))) == [("a1", "a2")]
+
+
+@pytest.mark.parametrize("allows", [True, False])
+def test_a_budget_that_always_allows_unhealthy_pods_is_not_blamed(allows):
+    cluster = zones((1, 0), 1, 1).with_cordoned("a1").changing_pods(on="a1", ready_since=None)
+    plan = plan_for(cluster.with_budget(max_unavailable=0, always_allows_unhealthy=allows))
+    assert any("blocks a drain" in each for each in plan.advice) is not allows
 
 
 def test_on_demand_is_not_advised_where_it_is_set():

@@ -3,13 +3,16 @@
 They compare equal unless something that matters has changed. Times are Unix seconds.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
 from respread.model import marks
 from respread.model.selector import Labels, NodeTerm, Selector
 from respread.model.shape import Shape, Taint
+
+_ORDINAL = re.compile("0|[1-9][0-9]{0,9}")
 
 
 class Owner(Struct, frozen=True, rename="camel"):
@@ -126,11 +129,29 @@ class Workload(Struct, frozen=True, kw_only=True):
     # The message of a `ReplicaFailure` condition: its pods are being refused.
     failure: str | None = None
     protected: bool = False  # marked respread.io/protect
+    # StatefulSets only.
+    first_ordinal: int = 0
+    ordered: bool = False  # OrderedReady: it makes no pod until those before it are available
+    on_delete_revision: str = ""  # under OnDelete, the revision of its next pods
 
     @property
     def ref(self) -> Owner:
         api_version = "v1" if self.kind == "ReplicationController" else "apps/v1"
         return Owner(self.kind, self.name, self.uid, api_version)
+
+    def in_update(self, pods: Iterable[Pod]) -> bool:
+        """Whether a StatefulSet with these pods is part of the way to another revision."""
+        if not (latest := self.on_delete_revision):
+            return self.updating
+        # Its status counts no pod that is terminating, or of a third revision.
+        return any(p.live and p.labels.get(marks.REVISION_HASH, latest) != latest for p in pods)
+
+    def scales_away(self, pod: str) -> bool:
+        """Whether a StatefulSet no longer asks for the pod of this name."""
+        number = pod.removeprefix(f"{self.name}-")
+        if self.kind != "StatefulSet" or not _ORDINAL.fullmatch(number):
+            return False
+        return not 0 <= int(number) - self.first_ordinal < self.replicas
 
 
 class Budget(Struct, frozen=True, kw_only=True):
@@ -145,6 +166,7 @@ class Budget(Struct, frozen=True, kw_only=True):
     allowed: int | None = None
     healthy: int | None = None
     desired: int | None = None
+    always_allows_unhealthy: bool = False  # unhealthyPodEvictionPolicy: AlwaysAllow
 
 
 class Service(Struct, frozen=True, kw_only=True):

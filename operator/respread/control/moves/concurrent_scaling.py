@@ -34,7 +34,9 @@ class ConcurrentScaling:
         if not (self._scaled and observed.begun):
             return None
         live = [pod for pod in observed.owned if pod.live]
-        needless = len(live) >= replicas and not observed.new_pod()
+        # A StatefulSet goes by ordinal and not by count, which `ObservedMove.interruption` checks.
+        by_count = move.owner.kind != "StatefulSet"
+        needless = by_count and len(live) >= replicas and not observed.new_pod()
         if self._scaled_in and (observed.replacement is None if move.replacement else needless):
             return f"{move.workload} was scaled in, and kept no replacement"
         if len(live) == replicas and not self._gains(live):

@@ -186,10 +186,13 @@ class ObservedMove:
                 return f"{move.workload} was deleted"
             if not workload.replicas or (workload.replicas != move.replicas and not self.begun):
                 return f"{move.workload} was scaled to {workload.replicas}"
+            if workload.scales_away(move.pod):
+                return f"{move.workload} was scaled in, and kept no replacement"
             if self._provokes_scale_ups():
                 return f"its extra pod may be what scaled {move.workload} up"
             revisions = snapshot.children.on((self.namespace, str(move.workload))).values()
             other_revision = any(r.replicas and r.uid != move.owner.uid for r in revisions)
-            if owner is None or not owner.replicas or workload.updating or other_revision:
+            updating = workload.kind == "StatefulSet" and workload.in_update(self.owned)
+            if owner is None or not owner.replicas or updating or other_revision:
                 return f"{move.workload} began a rollout"
         return (self.protection(self.old) if self.old else None) or self.lost_target()

@@ -82,6 +82,7 @@ class BudgetSpec(Wire):
     selector: LabelSelector | None = None
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str | None = None
 
 
 class BudgetStatus(Wire):
@@ -110,6 +111,7 @@ def budget(wire: WireBudget) -> Budget:
         allowed=status.disruptions_allowed if observed else None,
         healthy=status.current_healthy if observed else None,
         desired=status.desired_healthy if observed else None,
+        always_allows_unhealthy=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
     )
 
 

@@ -50,12 +50,18 @@ class ControllerSpec(Replicated):
     selector: dict[str, str] = field(default_factory=dict)
 
 
+class Ordinals(Wire):
+    start: int = 0
+
+
 class AppSpec(Replicated):
     selector: LabelSelector | None = None
     strategy: Strategy = field(default_factory=Strategy)
     progress_deadline_seconds: int = 600
     paused: bool = False
     update_strategy: Strategy = field(default_factory=Strategy)
+    pod_management_policy: str = "OrderedReady"
+    ordinals: Ordinals | None = None
 
 
 class WorkloadCondition(Wire):
@@ -110,10 +116,13 @@ def replica_set(wire: WireApp) -> Workload:
 
 
 def stateful_set(wire: WireApp) -> Workload:
-    spec = wire.spec
+    spec, on_delete = wire.spec, wire.spec.update_strategy.type == "OnDelete"
     return replace(
         _workload("StatefulSet", wire.metadata, spec, selector(spec.selector), wire.status),
         updating=_updating(wire),
+        first_ordinal=spec.ordinals.start if spec.ordinals else 0,
+        ordered=spec.pod_management_policy != "Parallel",
+        on_delete_revision=wire.status.update_revision if on_delete else "",
     )
 
 

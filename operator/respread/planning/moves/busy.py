@@ -34,7 +34,7 @@ def rollout(state: GroupState, member: Member, pods: Sequence[Pod]) -> MoveBlock
         cause = f"is paused in a rollout (ReplicaSets {some(revisions)}); resume it"
     elif len(revisions) > 1:
         cause = f"is in a rollout (ReplicaSets {some(revisions)}); let it finish, or undo it"
-    elif workload and workload.updating:
+    elif workload and workload.in_update(pods):
         cause = "has pods of an older revision; let its update finish, or undo it"
     else:
         return None
@@ -59,14 +59,16 @@ def shortage(
         wanted = member.workload.replicas
     else:
         wanted = sum(child.replicas for child in children) or len(settled) + moves
-    if len(settled) + moves > wanted:
+    if len(settled) + moves > wanted or _awaits_scale_in(member, settled):
         return MoveBlocker(
             Reason.WORKLOAD_BUSY,
             f"{member.ref.qualified} has more pods than the {wanted} it asks for;"
             " let it finish scaling in",
         )
     # A longer minReady in the policy is for our replacements, which stay in flight meanwhile.
-    wait = min(min_ready(policy, member), member.workload.min_ready if member.workload else 0.0)
+    wait = member.workload.min_ready if member.workload else 0.0
+    if not (member.workload and member.workload.ordered):
+        wait = min(min_ready(policy, member), wait)
     lacking = _not_available(snapshot, settled, wait, now)
     available = len(settled) - len(lacking) + moves
     if available >= wanted:
@@ -90,6 +92,14 @@ def shortage(
         f" {awaited}: {'; '.join(causes)}",
         until,
     )
+
+
+def _awaits_scale_in(member: Member, pods: Sequence[Pod]) -> bool:
+    """Whether a StatefulSet has a pod too many, which may hide from a count that it lacks one."""
+    workload = member.workload
+    if workload is None or workload.kind != "StatefulSet":
+        return False
+    return any(workload.scales_away(pod.name) for pod in pods)
 
 
 def _max_unavailable(member: Member) -> int:

@@ -92,7 +92,7 @@ def _blocked(state: GroupState, pod: Pod) -> bool:
     if len(budgets) == 1:
         status = budget_status(state.snapshot, budgets[0])
         if not pod.ready:
-            return status.healthy < status.desired
+            return status.healthy < status.desired and not budgets[0].always_allows_unhealthy
         change = expected_health_change(state)
         # The room that an evacuation's replacement makes is for the pod that it replaces.
         if change > 0 or (change and any(move.evacuation for move in state.in_flight)):

@@ -84,6 +84,9 @@ def allows_another_move(state: GroupState, solution: Solution, strategy: Strateg
         return False
     if any(record.moves and record.group != group.name for record in state.records):
         return False
+    # It would make no second replacement until the first is available, and perhaps never.
+    if any(member.workload and member.workload.ordered for member in group.members):
+        return False
     # An eviction that was not asked for by name runs alone.
     evicting = Strategy.EVICT in (strategy, *(move.strategy for move in moves))
     return rebalance.strategy is Strategy.EVICT or not evicting

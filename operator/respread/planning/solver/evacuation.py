@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from respread.model.group import Group
 from respread.model.objects import Node, Pod
 from respread.model.plan import Blocker
-from respread.model.policy import PrewarmMode, Strategy
+from respread.model.policy import Allow, PrewarmMode, Strategy
 from respread.model.reasons import Reason
 from respread.model.records import Move
 from respread.planning.scheduler import fit
@@ -26,6 +26,7 @@ from respread.planning.solver.in_flight import with_moves_done
 from respread.planning.solver.search_state import PodClass, SearchState
 from respread.planning.solver.skew import SkewCounter
 from respread.planning.solver.solve import Solution, planned_move
+from respread.planning.workloads.platforms import only_architecture_differs
 
 _MAX_MOVES = 32  # a whole pool may be cordoned; later plans have the rest
 _MAX_BLOCKERS = 3
@@ -131,11 +132,20 @@ def _nowhere(search: SearchState, pod: Pod) -> Blocker:
     outside = (n for n in search.view.nodes() if n.name not in search.topology_domains.path)
     for node in islice(outside, _MAX_NODES_EXPLAINED):
         lacking = [key for key in keys if key not in node.labels]
-        if lacking and not unavailable(node) and fit.fits(search.view, new, node):
+        if unavailable(node) or not fit.fits(search.view, new, node):
+            continue
+        if lacking:
             return Blocker(
                 Reason.CONSTRAINTS_CONFLICT,
                 f"{stays}; node {node.name} has room, but lacks the label {few(lacking)};"
                 " label it, or add a node",
+            )
+        if only_architecture_differs(node, search.group.platform):
+            return Blocker(
+                Reason.NO_CAPACITY,
+                f"{stays}; node {node.name} has room, but an architecture that none of the pods"
+                f" runs on; add {Allow.OTHER_ARCHITECTURES} to spec.rebalance.allow if their images"
+                " support it, or add a node of their own architecture",
             )
     asks = search.group.policy.spec.prewarm.mode is PrewarmMode.ON_DEMAND
     return Blocker(

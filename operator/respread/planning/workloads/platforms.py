@@ -42,6 +42,14 @@ def on_platform(node: Node, platform: Selector) -> bool:
     return all(r.key not in labels or labels[r.key] in r.values for r in platform.requirements)
 
 
+def any_architecture(platform: Selector) -> Selector:
+    return Selector(tuple(r for r in platform.requirements if r.key != marks.ARCH))
+
+
+def only_architecture_differs(node: Node, platform: Selector) -> bool:
+    return on_platform(node, any_architecture(platform)) and not on_platform(node, platform)
+
+
 def restricted_to(shape: Shape, platform: Selector) -> Shape:
     """Returns the shape with the platform added to its node selector."""
     selector = Selector.of({}, *shape.node_selector.requirements, *platform.requirements)

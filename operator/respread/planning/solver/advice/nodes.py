@@ -16,7 +16,7 @@ from respread.planning.scheduler.topology import NodeCriteria, Topology
 from respread.planning.solver.explain import domains_named
 from respread.planning.solver.skew import SkewCounter
 from respread.planning.solver.uncounted import LABEL_OR_RESTART
-from respread.planning.workloads.platforms import on_platform
+from respread.planning.workloads.platforms import any_architecture, on_platform
 
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 # With this many hosts to choose from, a node that is set aside for others is no news.
@@ -88,7 +88,7 @@ def of_other_architectures(topology: Topology, group: Group) -> Iterator[str]:
     if group.template is None or not group.platform.uses(marks.ARCH):
         return
     criteria, platform = NodeCriteria.of(group.template.shape), group.platform
-    any_arch = Selector(tuple(r for r in platform.requirements if r.key != marks.ARCH))
+    any_arch = any_architecture(platform)
 
     def find(key: str) -> list[str]:
         def open_to(nodes: list[Node], among: Selector) -> bool:
