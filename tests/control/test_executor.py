@@ -67,6 +67,34 @@ async def test_an_unsteered_move_stores_placing_only_if_that_lasts(lead, binding
 
 
 @on_virtual_time
+async def test_a_move_is_stuck_for_as_long_as_its_record_cannot_be_stored(lead):
+    leader = lead(cluster := with_move(zones(4, 0), min_ready=1000))
+    leader.change(NEW, ready_since=NOW)
+    leader.refusals["save"] = ApiError(503, "etcd is down")
+    leader.execute()
+    await sleep(10)
+    assert cluster.record().moves[0].stuck == "etcd is down"
+    leader.refusals.clear()
+    await sleep(100)
+    assert cluster.record().moves[0].stuck == ""
+
+
+@pytest.mark.parametrize(("drained", "reason"), [(False, "MoveUndone"), (True, "MoveAbandoned")])
+@on_virtual_time
+async def test_a_surge_is_called_undone_only_if_its_old_pod_went_back(lead, drained, reason):
+    leader = lead(cluster := with_move(zones(4, 0)))
+    move = leader.execute()
+    await sleep(1)
+    if drained:
+        cluster.remove(cluster.pod(OLD))
+    cluster.with_cordoned("b1")
+    await sleep(1)
+    cluster.remove(cluster.pod(NEW))
+    await move
+    assert leader.reasons == [reason]
+
+
+@on_virtual_time
 async def test_a_quick_landing_on_a_worse_node_is_stored_before_it_is_undone(lead):
     cluster = with_move(zones((4, 0), 0), step=Step.STARTING, steering=Steering.NONE)
     leader = lead(cluster)

@@ -5,6 +5,7 @@ from asyncio import sleep
 import pytest
 
 from respread.control.moves.undo import LOWEST_COST
+from respread.model.plan import PlannedMove
 from respread.model.records import Step
 from tests.control.leader import with_move
 from tests.control.test_observed import add_pod
@@ -207,3 +208,80 @@ async def test_the_old_pod_goes_back_though_every_new_pod_is_deleted(lead):
     leader.execute(resumed=True)
     await sleep(0.1)
     assert [verb for verb, _ in leader.writes] == ["set_cost"] * 3 + ["restore"]
+
+
+@on_virtual_time
+async def test_a_successor_that_is_made_only_after_the_give_back_gets_the_lowest_cost(lead):
+    leader = lead(cluster := with_move(zones(4, 0).with_budget(), step=Step.UNDOING))
+    leader.execute(resumed=True)
+    await sleep(0.05)
+    add_pod(cluster, "next", node="a1")
+    await sleep(1)
+    assert leader.writes[-2:] == [("restore", OLD), ("set_cost", "next")]
+
+
+@on_virtual_time
+async def test_a_cost_that_a_user_sets_on_the_replacement_meanwhile_stays(lead):
+    leader = undoing_beside_a_starting_pod(lead)
+    leader.before["restore"] = lambda: leader.change(NEW, deletion_cost=7, cost_is_ours=False)
+    leader.execute(resumed=True)
+    await sleep(20)
+    assert leader.cluster.pod(NEW).deletion_cost == 7
+
+
+@pytest.mark.parametrize("beside", ["another move", "a watch that trails"])
+@on_virtual_time
+async def test_a_successor_that_is_kept_gets_its_users_cost_back(lead, beside):
+    cluster = with_move(zones(6, 0), step=Step.UNDOING, replacement_cost=7)
+    leader = lead(cluster)
+    leader.change(NEW, deletion_cost=7)
+    leader.change("web-002", ready_since=None, node=None)
+    leader.before["restore"] = lambda: succeed(cluster, deletion_cost=7)
+    move = leader.execute(resumed=True)
+    await sleep(1)
+    if beside == "another move":
+        cluster.starting(PlannedMove(pod="web-005", source="a1", target="b1"))
+    else:
+        leader.change("next", deletion_cost=7, cost_is_ours=False, cost_marked=False)
+    cluster.remove(cluster.pod("web-002"))
+    await move
+    assert leader.writes[-2:] == [("set_cost", "next"), ("clear_cost", "next")]
+    assert cluster.pod("next").deletion_cost == 7
+
+
+@on_virtual_time
+async def test_a_pod_that_turned_ready_in_a_stall_loses_the_lowest_cost(lead):
+    leader = lead(cluster := with_move(zones(4, 0), step=Step.UNDOING))
+    succeed(cluster)
+
+    async def stall():
+        await sleep(3)
+        leader.change("next", ready_since=clock())
+        leader.change("web-002", ready_since=None)
+
+    leader.stalls["restore"] = stall
+    leader.execute(resumed=True)
+    await sleep(4)
+    assert [pod.name for pod in cluster.pods() if pod.deletion_cost] == ["web-002"]
+
+
+@on_virtual_time
+async def test_a_stall_is_noticed_though_successors_have_made_the_undo_start_over(lead):
+    leader = lead(cluster := with_move(zones(4, 0), step=Step.UNDOING))
+
+    def at_the_last_read(change):
+        leader.before["set_cost"] = lambda: leader.before.update(read_revision=change)
+
+    def twice():
+        succeed(cluster)
+        at_the_last_read(lambda: succeed(cluster, "next", by="third"))
+
+    async def stall():
+        await sleep(30)
+        leader.change("third", ready_since=clock())
+
+    at_the_last_read(twice)
+    leader.stalls["restore"] = stall
+    leader.execute(resumed=True)
+    await sleep(40)
+    assert leader.only("evict", "restore") == [("evict", OLD)]

@@ -117,3 +117,18 @@ def test_a_crash_in_an_undo_does_not_lose_the_back_off(cluster, start_operator):
     operator.start()
     wait_told(cluster, "BackingOff")
     assert (names(cluster.pods()), len(seen.created)) == (originals, 1)
+
+
+def test_a_scale_in_by_one_ends_only_one_of_several_surges(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.place(deployment(soft=ZONE), {"a1": 8})
+    seen = cluster.record()
+    cluster.hold_readiness()
+    cluster.apply(policy(rebalance={"maxConcurrent": 3, "maxPerHour": 3}))
+    wait_steps(cluster, *["Warming"] * 3)
+    cluster.scale("web", 7)
+    wait_steps(cluster, *["Warming"] * 2)
+    cluster.release_readiness()
+    wait_for(lambda: len(cluster.events("Moved")) == 2, "the other two moves")
+    assert (cluster.spread(), cluster.events("MoveUndone")) == ({"a": 5, "b": 2}, [])
+    assert (len(seen.created), seen.dip) == (3, 1)

@@ -11,7 +11,7 @@ import asyncio
 from collections.abc import Callable
 
 from respread.control.context import Context
-from respread.control.moves import history, removal, undo
+from respread.control.moves import history, removal
 from respread.control.moves.concurrent_scaling import ConcurrentScaling
 from respread.control.moves.history import MoveResult
 from respread.control.moves.last_check import LastCheck
@@ -19,6 +19,7 @@ from respread.control.moves.observed import ObservedMove
 from respread.control.moves.progress import Progress
 from respread.control.moves.retirement import LeftInFlightError, Retirement
 from respread.control.moves.steering import Steerer
+from respread.control.moves.undo import Undo, cost_to_restore
 from respread.control.state.live_check import LiveCheck, live_pod
 from respread.control.workqueue import RetryLaterError, retry_pause
 from respread.kube.client import ApiError
@@ -69,6 +70,7 @@ class MoveExecutor:
         self._retirement = Retirement(
             context, self._observed, self._progress, self._scaling, min_ready_wait
         )
+        self._undo = Undo(context, self._observed)
         # After a crash or an unanswered write, the plan is too old to begin anything on.
         self._if_not_begun = NOT_BEGUN if resumed else None
         self._last_check = LastCheck(context, self._observed)
@@ -114,7 +116,7 @@ class MoveExecutor:
         try:
             while self._result is None:
                 await self._enforce_deadlines()
-                await self._context.record_cache.flush(observed.key)
+                await self._progress.store()
                 await steps[observed.move.step]()
         except _EndedError as ended:
             self._result = ended.result
@@ -143,19 +145,18 @@ class MoveExecutor:
 
     async def _end_surge(self, result: MoveResult) -> MoveResult:
         """Undo the surge or, if a Ready pod has replaced the old one, finish it."""
-        context, observed, rereads = self._context, self._observed, 0
+        context, observed = self._context, self._observed
         while revision := await self._retirement.finish():
-            cost = undo.cost_to_restore(observed.move, revision)
+            cost = cost_to_restore(observed.move, revision)
             self._progress.advance(Step.UNDOING, replacement_cost=cost)
             await context.record_cache.flush(observed.key)
-            if await undo.give_back(context, observed, revision, rereads):
+            if await self._undo.give_back(revision):
                 break
-            rereads += 1
         old = await live_pod(
             context.api, observed.namespace, observed.move.pod, observed.move.pod_uid
         )
         await removal.give_back_deleted(context.api, old, observed.move)
-        await undo.wait_for_extra_pod_to_go(context, observed, old)
+        await self._undo.wait_for_extra_pod_to_go(old)
         new = self._retirement.replaced_by
         if new is None:
             return result
@@ -394,7 +395,7 @@ class MoveExecutor:
         context, move, now = self._context, self._observed.move, self._context.clock()
         # After a restart, the old pod may be back already; only a released pod gets a replacement.
         released = self._observed.surging and (self._began or move.replacement is not None)
-        undone = result is not COMPLETED and released and not self._retirement.evicted
+        undone = result is not COMPLETED and released and not self._retirement.old_is_gone
 
         def ended(record: Record) -> Record:
             record = history.ended(record, move, result, now, began=self._began)

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from respread.control.context import Context, Event
 from respread.control.moves.observed import ObservedMove
+from respread.kube.client import ApiError
 from respread.model.keys import GroupKey
 from respread.model.records import Move, Step
 
@@ -22,6 +23,7 @@ class Progress:
     def __init__(self, context: Context, observed: ObservedMove) -> None:
         self._context = context
         self._observed = observed
+        self._unstored = False
 
     @property
     def log_fields(self) -> dict[str, str]:
@@ -43,6 +45,18 @@ class Progress:
     def record(self, **changes: object) -> None:
         self._observed.move = replace(self._observed.move, **changes)
         self._context.record_cache.set_move(self._observed.key, self._observed.move)
+
+    async def store(self) -> None:
+        """Store the record. For as long as that fails, the move is stuck."""
+        try:
+            await self._context.record_cache.flush(self._observed.key)
+        except ApiError as error:
+            self._unstored = True
+            self.stuck(str(error))
+            raise
+        if self._unstored:
+            self._unstored = False
+            self.record(stuck="", parked=False)
 
     def announce(self, reason: str, message: str, *, warning: bool = False) -> None:
         (namespace, group), move = self._observed.key, self._observed.move

@@ -43,7 +43,7 @@ class Retirement:
         self._progress = progress
         self._scaling = scaling
         self._min_ready_wait = min_ready_wait
-        self.evicted = False
+        self.old_is_gone = False  # it was evicted, by us or by another, and not given back
         self.replaced_by: Pod | None = None  # the Ready pod that took the old one's place
 
     async def finish(self) -> Revision | None:
@@ -58,11 +58,13 @@ class Retirement:
             new = await self._ready_replacement()
             if not (old and old.live and old.released):
                 self.replaced_by = None if old and old.live else new
+                self.old_is_gone |= not (old and old.live) and move.step is not Step.UNDOING
                 return None
             revision = None
             if new is None or self._wants_no_pods():
                 revision = await removal.read_revision(api, old, move.owner.name)
-                if revision.takes_back_safely and not revision.must_finish(move):
+                may_go_back = revision.takes_back_safely and not revision.must_finish(move)
+                if may_go_back and not await self._surplus_beside_siblings(revision):
                     return revision
                 new = observed.new_pod(revision.pods)
                 if new and new.ready and move.replacement is None:
@@ -82,7 +84,7 @@ class Retirement:
             await self._context.record_cache.flush(observed.key)
             answer = await removal.evict(api, old)
             if answer.error is None:
-                self.evicted, self.replaced_by = True, new if new and new.ready else None
+                self.old_is_gone, self.replaced_by = True, new if new and new.ready else None
                 await self._context.state.wait_for(lambda: observed.old_is_leaving)
                 return None
             if revision and observed.shrank(revision.replica_set) and unreplaced:
@@ -97,6 +99,27 @@ class Retirement:
             return None
         pod = await live_pod(self._context.api, known.namespace, known.name, known.uid)
         return pod if pod and pod.live and pod.ready else None
+
+    async def _surplus_beside_siblings(self, revision: Revision) -> bool:
+        """Whether a scale-in took our replacement, and other surges' old pods make up the rest.
+
+        Given back, our pod would cost one of those surges its replacement, and so on.
+        """
+        observed, replica_set = self._observed, revision.replica_set
+        if not (replica_set and replica_set.replicas and observed.shrank(replica_set)):
+            return False
+        if observed.new_pod(revision.pods) or len(revision.pods) < replica_set.replicas:
+            return False
+        # Only while its replacement is starting is another move's old pod sure to stay.
+        starting = {pod.uid for pod in revision.pods if not pod.ready}
+        ready = sum(pod.ready for pod in revision.pods)
+        for other in observed.siblings:
+            if other.replacement_uid in starting:
+                old = await live_pod(
+                    self._context.api, observed.namespace, other.pod, other.pod_uid
+                )
+                ready += bool(old and old.live and old.ready and old.released)
+        return ready >= replica_set.replicas
 
     def _wants_no_pods(self) -> bool:
         owner = self._owner()

@@ -1,0 +1,46 @@
+"""Tests which moves a scale-in ends, and what becomes of their old pods."""
+
+from asyncio import sleep
+
+import pytest
+
+from respread.model.plan import PlannedMove
+from tests.control.leader import with_move
+from tests.control.virtual_time import on_virtual_time
+from tests.planning.builders import NOW, zones
+from tests.planning.test_stateful_sets import stateful
+
+
+@pytest.mark.parametrize(("replicas", "start", "ended"), [(4, 0, False), (4, 1, True)])
+@on_virtual_time
+async def test_a_stateful_sets_move_ends_only_with_its_own_ordinal(lead, replicas, start, ended):
+    leader = lead(cluster := stateful(5, 0)).start_planning()
+    await sleep(2)
+    cluster.changing_workload(kind="StatefulSet", replicas=replicas, first_ordinal=start)
+    await sleep(0.05)
+    assert leader.writes == [("evict", "web-0")]
+    assert leader.reasons == (["Moving", "MoveAbandoned"] if ended else ["Moving"])
+
+
+@pytest.mark.parametrize(
+    ("change", "write"),
+    [
+        (lambda leader: None, "evict"),
+        (lambda leader: leader.change("web-002", ready_since=None), "restore"),
+        (lambda leader: leader.change("web-002", terminating=True), "restore"),
+        (lambda leader: leader.change("web-003", ready_since=None), "restore"),
+        (lambda leader: leader.change("web-002-new", terminating=True), "restore"),
+        (lambda leader: leader.change("web-002-new", ready_since=NOW), "evict"),
+    ],
+)
+@on_virtual_time
+async def test_an_old_pod_is_surplus_only_if_other_surges_keep_enough_ready(lead, change, write):
+    leader = lead(cluster := with_move(zones(6, 0), replicas=6))
+    leader.execute()
+    cluster.starting(PlannedMove(pod="web-002", source="a1", target="b1"))
+    await sleep(1)
+    change(leader)
+    cluster.changing_workload(replicas=5).changing_workload("web-h1", "ReplicaSet", replicas=5)
+    cluster.remove(cluster.pod("web-001-new"))
+    await sleep(2)
+    assert leader.only("evict", "restore") == [(write, "web-001")]
