@@ -76,7 +76,7 @@ async def test_a_move_is_stuck_for_as_long_as_its_record_cannot_be_stored(lead):
     assert cluster.record().moves[0].stuck == "etcd is down"
     leader.refusals.clear()
     await sleep(100)
-    assert cluster.record().moves[0].stuck == ""
+    assert leader.stored["Deployment/web"].moves[0].stuck == ""
 
 
 @pytest.mark.parametrize(("drained", "reason"), [(False, "MoveUndone"), (True, "MoveAbandoned")])

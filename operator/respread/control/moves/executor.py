@@ -318,6 +318,9 @@ class MoveExecutor:
     async def _retire(self) -> None:
         observed = self._observed
         if await self._retirement.finish() is None:
+            if not (self._retirement.replaced_by or observed.replacement):
+                cause = f"{observed.move.pod} has gone, and so has its replacement"
+                raise _EndedError(MoveResult(Outcome.INTERRUPTED, cause))
             self._result = COMPLETED
             return
         # The replacement is no longer Ready.

@@ -48,15 +48,15 @@ class Progress:
 
     async def store(self) -> None:
         """Store the record. For as long as that fails, the move is stuck."""
+        if self._unstored:
+            self._unstored = False
+            self.record(stuck="", parked=False)
         try:
             await self._context.record_cache.flush(self._observed.key)
         except ApiError as error:
             self._unstored = True
             self.stuck(str(error))
             raise
-        if self._unstored:
-            self._unstored = False
-            self.record(stuck="", parked=False)
 
     def announce(self, reason: str, message: str, *, warning: bool = False) -> None:
         (namespace, group), move = self._observed.key, self._observed.move

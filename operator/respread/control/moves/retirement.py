@@ -82,6 +82,8 @@ class Retirement:
                 continue
             self._progress.advance(Step.RETIRING)
             await self._context.record_cache.flush(observed.key)
+            if unreplaced and move.step is not Step.RETIRING:
+                continue  # The pod may no longer be surplus, after the time that this write took.
             answer = await removal.evict(api, old)
             if answer.error is None:
                 self.old_is_gone, self.replaced_by = True, new if new and new.ready else None
@@ -110,11 +112,13 @@ class Retirement:
             return False
         if observed.new_pod(revision.pods) or len(revision.pods) < replica_set.replicas:
             return False
+        if observed.protection(revision.released):
+            return False
         # Only while its replacement is starting is another move's old pod sure to stay.
         starting = {pod.uid for pod in revision.pods if not pod.ready}
         ready = sum(pod.ready for pod in revision.pods)
         for other in observed.siblings:
-            if other.replacement_uid in starting:
+            if other.replacement_uid in starting and other.step is not Step.RETIRING:
                 old = await live_pod(
                     self._context.api, observed.namespace, other.pod, other.pod_uid
                 )
