@@ -12,7 +12,7 @@ from respread.model.objects import UnreadableKind
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.planning.fleet import Fleet
-from tests.planning.builders import NAMESPACE, NOW, hosts, plan_for
+from tests.planning.builders import NAMESPACE, NOW, hosts, owner, plan_for
 from tests.planning.test_fleet import settle
 
 UNREADABLE = UnreadableKind(name=HPA_KIND)
@@ -196,3 +196,22 @@ def test_a_blamed_surge_ends_unless_its_replacement_is_ready(ready_since, ends):
     assert scene.interruption() is None
     cluster.put(RAISED)
     assert bool(scene.interruption()) is ends
+
+
+COLLECTOR = owner("OpenTelemetryCollector", "otel", "opentelemetry.io/v1beta1")
+
+
+@pytest.mark.parametrize(("replicas", "blocked"), [(3, True), (1, False)])
+def test_an_hpa_on_the_owner_counts_for_the_deployment_that_it_scales(replicas, blocked):
+    cluster = hosts(3, 0, 0, max_unavailable=0, owner=COLLECTOR)
+    cluster.with_workload("allocator", {"n1": 1}, owner=COLLECTOR)
+    counts = {"current_replicas": replicas, "desired_replicas": replicas}
+    cluster.put(hpa(reading("memory", 85), workload=COLLECTOR.qualified, **counts))
+    assert surges(cluster) is not blocked
+
+
+def test_a_scale_up_through_the_owner_is_remembered_for_the_deployment():
+    cluster = mid_surge(replace(STEADY, workload=COLLECTOR.qualified))
+    recorded(cluster.changing_workload(owner=COLLECTOR))
+    scale_to_seven(cluster).put(replace(RAISED, workload=COLLECTOR.qualified))
+    assert [each.workload for each in cluster.record().scale_ups] == ["Deployment/web"]

@@ -182,11 +182,17 @@ class Claim(Struct, frozen=True, kw_only=True):
     access_modes: tuple[str, ...] = ()
     terminating: bool = False
 
+    @property
+    def multi_node(self) -> bool:
+        """Whether pods on several nodes can mount it at once."""
+        return "ReadWriteMany" in self.access_modes or "ReadOnlyMany" in self.access_modes
+
 
 class Volume(Struct, frozen=True, kw_only=True):
     name: str
     # Its node affinity, with any zone and region labels folded in. None: reachable everywhere.
     node_affinity: tuple[NodeTerm, ...] | None = None
+    host_path: bool = False
 
 
 class Quota(Struct, frozen=True, kw_only=True):

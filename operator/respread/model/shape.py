@@ -21,6 +21,12 @@ class Toleration(Struct, frozen=True):
     operator: str = "Equal"
     value: str = ""
     effect: str = ""
+    timed: bool = False  # has `tolerationSeconds`, and is not for a node's condition
+
+    def __repr__(self) -> str:
+        # Stored records hold digests of this text, so it must stay as it is.
+        fields = ("key", "operator", "value", "effect")
+        return f"Toleration({', '.join(f'{name}={getattr(self, name)!r}' for name in fields)})"
 
     def tolerates(self, taint: Taint) -> bool:
         if self.effect and self.effect != taint.effect:

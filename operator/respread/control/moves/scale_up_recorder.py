@@ -14,6 +14,7 @@ from respread.planning.workloads.hpas import (
     formula_digest,
     hpas_of,
     hpas_unreadable,
+    scaled_by,
     scaled_for_extra_pods,
     surges_of,
 )
@@ -55,12 +56,12 @@ class ScaleUpRecorder:
             self._unexplained[name] = group, workload.replicas
 
     def _reported(self, hpa: Hpa) -> None:
-        name = hpa.namespace, hpa.workload
+        name = hpa.namespace, scaled_by(self._snapshot, hpa)
         earlier, replicas = self._unexplained.pop(name, (None, 0))
         group = earlier if replicas == hpa.desired_replicas else self._surging_group(*name)
         if group and scaled_for_extra_pods(hpa):
             scale_up = ScaleUp(
-                workload=hpa.workload,
+                workload=name[1],
                 before=hpa.current_replicas,
                 after=hpa.desired_replicas,
                 formula=formula_digest(hpas_of(self._snapshot, *name)),

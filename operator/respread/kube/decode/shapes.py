@@ -250,11 +250,16 @@ def _with_affinity(shape: Shape, affinity: Affinity) -> Shape:
     )
 
 
+def _toleration(wire: PodToleration) -> Toleration:
+    timed = wire.toleration_seconds is not None and not wire.key.startswith("node.kubernetes.io/")
+    return Toleration(wire.key, wire.operator or "Equal", wire.value, wire.effect, timed)
+
+
 @lru_cache(maxsize=64)  # Most pods have only those that admission adds.
 def _tolerations(rows: tuple[tuple[Any, ...], ...]) -> tuple[tuple[Toleration, ...], bool]:
     """Returns the tolerations, and whether they keep a pod on an unreachable node for ever."""
     wires = [PodToleration(*row) for row in rows]
-    tolerations = tuple(Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in wires)
+    tolerations = tuple(map(_toleration, wires))
     # Eviction goes by the first toleration that matches the taint.
     stays = (
         wire.toleration_seconds is None

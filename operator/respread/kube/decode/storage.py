@@ -4,6 +4,7 @@ from itertools import product
 
 from msgspec import field
 
+from respread.kube.decode.shapes import Present
 from respread.kube.decode.wire import NodeSelector, Object, Wire, shared
 from respread.model import marks
 from respread.model.objects import Claim, Volume
@@ -48,6 +49,7 @@ class VolumeAffinity(Wire):
 
 class VolumeSpec(Wire):
     node_affinity: VolumeAffinity = field(default_factory=VolumeAffinity)
+    host_path: Present | None = None
 
 
 class WireVolume(Object):
@@ -64,7 +66,8 @@ def volume(wire: WireVolume) -> Volume:
             NodeTerm(Selector.of({}, *base.labels.requirements, *place), base.fields)
             for base, place in product(bases, places)
         )
-    return Volume(name=wire.metadata.name, node_affinity=shared(terms))
+    host_path = wire.spec.host_path is not None
+    return Volume(name=wire.metadata.name, node_affinity=shared(terms), host_path=host_path)
 
 
 def _places(labels: Labels) -> list[AllOf]:

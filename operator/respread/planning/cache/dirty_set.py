@@ -122,6 +122,8 @@ class DirtySet:
         for pod in versions:
             for topic in repelled_by(pod):
                 self._mark(topic)
+            for claim in pod.claims:
+                self._mark(("claim", pod.namespace, claim))
             if node := pod.node or pod.nominated:
                 self._capacity.add(node, old if pod is old else None)
 

@@ -8,7 +8,7 @@ from respread.model import marks
 from respread.model.objects import Node
 from respread.model.plan import PlannedMove
 from respread.planning.scheduler import fit
-from respread.planning.scheduler.topology import unavailable
+from respread.planning.scheduler.topology import NodeCriteria, unavailable
 from respread.planning.scheduler.view import View
 from respread.planning.solver.group_state import GroupState, no_worse
 from respread.planning.solver.solve import Solution
@@ -66,9 +66,10 @@ class Placements:
         return self._acceptable[kind]
 
     def _runs_on(self, node: Node) -> bool:
-        """Whether the pod can run on the node's platform, which the scheduler does not check."""
-        platform = self._state.group.platform
-        return on_platform(node, platform) and kubelet_accepts(node, self._new.shape)
+        """Whether the pod can run on the node and stay there, which the scheduler cannot tell."""
+        platform, shape = self._state.group.platform, self._new.shape
+        stays = not node.taints or NodeCriteria.of(shape).tolerates_if_healthy(node)
+        return stays and on_platform(node, platform) and kubelet_accepts(node, shape)
 
     def _class_of(self, node: Node) -> Hashable:
         """Returns a key shared by nodes that are equally good for the plan."""

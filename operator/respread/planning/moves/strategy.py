@@ -17,7 +17,6 @@ from respread.planning.scheduler.fit import Filter
 from respread.planning.solver.group_state import GroupState
 from respread.planning.workloads.replacement import successor
 
-_SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
 ADD_A_REPLICA = "add a replica"  # lets a workload spare a pod, but never lets it surge
 _ACCEPT_THE_DIP = "accept the dip with spec.rebalance.strategy: Evict"
 
@@ -104,7 +103,7 @@ def _by_pod(state: GroupState, pod: Pod) -> SurgeObstacle | None:
         if pod.shape.ephemeral_volumes and name.startswith(f"{pod.name}-"):
             continue
         claim = state.snapshot.claims.find(pod.namespace, name)
-        if claim is None or _SHARED_MODES.isdisjoint(claim.access_modes):
+        if claim is None or not claim.multi_node:
             return SurgeObstacle(
                 f"PersistentVolumeClaim {name} cannot be mounted on two nodes at once",
                 "use a ReadWriteMany volume",

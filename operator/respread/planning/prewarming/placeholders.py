@@ -87,7 +87,7 @@ class PlaceholderFactory:
 def _shape(snapshot: Snapshot, group: Group, template: Template, own_selector: Selector) -> Shape:
     pod_shape, config = restricted_to(template.shape, group.platform), group.policy.spec.prewarm
     requests = _requests(snapshot, group, template)
-    tolerations = [each for each in pod_shape.tolerations if each not in _DEFAULT_TOLERATIONS]
+    tolerations = [t for t in pod_shape.tolerations if not (t.timed or t in _DEFAULT_TOLERATIONS)]
     if config.tolerations is not None:
         tolerations = [Toleration(t.key, t.operator, t.value, t.effect) for t in config.tolerations]
     selector = config.node_selector

@@ -108,8 +108,14 @@ class NodeCriteria(Struct, frozen=True, cache_hash=True):
         return not (node.taints and self.barring_taints(node))
 
     def barring_taints(self, node: Node) -> tuple[Taint, ...]:
-        """The node's taints that it does not tolerate, less those that report a condition."""
-        return tuple(t for t in node.taints if not (t.key in _CONDITIONS or self.tolerates(t)))
+        """The node's taints that keep such pods from staying, less those for a condition."""
+        return tuple(t for t in node.taints if not (t.key in _CONDITIONS or self._stays_under(t)))
+
+    def _stays_under(self, taint: Taint) -> bool:
+        if taint.effect != "NoExecute":
+            return self.tolerates(taint)
+        # The first toleration that matches says when the pod is deleted, and no budget is asked.
+        return next((not each.timed for each in self.tolerations if each.tolerates(taint)), False)
 
 
 class Topology:

@@ -198,11 +198,13 @@ class BlockerAnalysis:
         found = self._refused(steps, Filter.VOLUME)
         pods = few(step.pod.name for step, _ in found or [(step, "") for step in steps])
         cause = f" ({found[0][1]})" if found else ""
-        return Blocker(
-            Reason.VOLUME_PINNED,
-            f"Volumes keep {pods} from moving{cause}. Move the data to a volume where the pod "
-            "should run, or use storage that every domain can reach.",
+        remedy = (
+            "Move the data to a volume where the pod should run, or use storage that every domain"
+            " can reach."
         )
+        if any(step.pod.shape.ephemeral_volumes for step in steps):
+            remedy += " If it is a generic ephemeral volume, delete the pod: the next gets its own."
+        return Blocker(Reason.VOLUME_PINNED, f"Volumes keep {pods} from moving{cause}. {remedy}")
 
     def _no_room(self, rule: Rule, steps: list[SearchMove]) -> Blocker:
         found = self._refused(steps, Filter.RESOURCES)

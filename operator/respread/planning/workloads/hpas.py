@@ -36,8 +36,28 @@ class _Pods(NamedTuple):
 
 
 def hpas_of(snapshot: Snapshot, namespace: str, workload: str) -> list[Hpa]:
-    found = snapshot.hpas_of.on((namespace, workload))
+    """Returns the HPAs that scale the workload, directly or through its owner."""
+    found = dict(snapshot.hpas_of.on((namespace, workload)))
+    if (own := snapshot.workloads.find(namespace, workload)) and own.owner:
+        above = snapshot.hpas_of.on((namespace, own.owner.qualified))
+        found |= {name: hpa for name, hpa in above.items() if scaled_by(snapshot, hpa) == workload}
     return [found[name] for name in sorted(found)]
+
+
+def scaled_by(snapshot: Snapshot, hpa: Hpa) -> str:
+    """Names the workload that the HPA scales: its target, or a custom target's Deployment."""
+    kind, _, name = hpa.workload.partition("/")
+    if "." not in kind:
+        return hpa.workload
+    children = snapshot.children.on((hpa.namespace, f"{kind.partition('.')[0]}/{name}")).values()
+    found = [
+        child
+        for child in children
+        if child.kind == "Deployment" and child.owner and child.owner.qualified == hpa.workload
+    ]
+    if len(found) > 1:  # Only its size tells which one the owner passes the scale on to.
+        found = [w for w in found if w.replicas in (hpa.current_replicas, hpa.desired_replicas)]
+    return str(min(found, key=lambda child: child.name).ref) if found else hpa.workload
 
 
 def hpas_unreadable(snapshot: Snapshot) -> bool:
@@ -93,12 +113,14 @@ def raised_by_surge(
 
 def answers_alike(snapshot: Snapshot, old: Hpa, new: Hpa) -> bool:
     """Whether the old and new HPA lead to the same decision on the workload's next surge."""
-    workload = snapshot.workloads.find(new.namespace, new.workload)
-    surges = surges_of(snapshot, new.namespace, new.workload)
+    name = scaled_by(snapshot, new)
+    workload = snapshot.workloads.find(new.namespace, name)
+    surges = surges_of(snapshot, new.namespace, name)
 
     def answer(hpa: Hpa) -> tuple[object, ...]:
         raised = workload and raised_by_surge(snapshot, hpa, workload, surges)
-        return hpa.workload, hpa.max_replicas, hpa.synced, formula_digest([hpa]), raised
+        scaled = scaled_by(snapshot, hpa)
+        return scaled, hpa.max_replicas, hpa.synced, formula_digest([hpa]), raised
 
     return answer(old) == answer(new)
 

@@ -62,6 +62,8 @@ def protections_of(
     found: dict[str, Protection | None] = {}
     for pods, result in once_for_like_pods(judge, group.pods, *_JUDGED_FIELDS):
         found.update(dict.fromkeys([pod.name for pod in pods], result))
+        if result is None and pods[0].claims:  # This depends on each pod's node.
+            found.update((pod.name, _by_shared_claim(snapshot, pod)) for pod in pods)
     return found
 
 
@@ -145,6 +147,8 @@ def _unless_allowed(snapshot: Snapshot, pod: Pod, allow: tuple[Allow, ...]) -> P
         return _needs(Allow.HOST_PATH, "mounts a hostPath volume")
     if (pod.claims or shape.ephemeral_volumes) and Allow.PERSISTENT_VOLUMES not in allow:
         return _needs(Allow.PERSISTENT_VOLUMES, "mounts a persistent volume")
+    if Allow.HOST_PATH not in allow and (volume := _loose_host_path(snapshot, pod)):
+        return _needs(Allow.HOST_PATH, f"mounts PersistentVolume {volume}, which is a hostPath")
     if (
         shape.priority >= SYSTEM_CRITICAL_PRIORITY
         or shape.priority_class in _SYSTEM_CRITICAL_CLASSES
@@ -155,6 +159,32 @@ def _unless_allowed(snapshot: Snapshot, pod: Pod, allow: tuple[Allow, ...]) -> P
         if top and (top.api_version, top.kind) not in REPLACING_KINDS:
             return _needs(
                 Allow.CUSTOM_OWNERS, f"belongs to {top.qualified}, which may not replace it"
+            )
+    return None
+
+
+def _loose_host_path(snapshot: Snapshot, pod: Pod) -> str | None:
+    """Names a hostPath volume with no node affinity, which is empty on any other node."""
+    for name in pod.claims:
+        claim = snapshot.claims.find(pod.namespace, name)
+        volume = snapshot.volumes.get(claim.volume or "") if claim else None
+        if volume and volume.host_path and volume.node_affinity is None:
+            return volume.name
+    return None
+
+
+def _by_shared_claim(snapshot: Snapshot, pod: Pod) -> Protection | None:
+    """The scheduler would place the replacement elsewhere, but its volume would not attach."""
+    for name in pod.claims:
+        claim = snapshot.claims.find(pod.namespace, name)
+        if claim is None or claim.multi_node:
+            continue
+        beside = snapshot.pods_on.on(pod.node or "").values()
+        users = (p.name for p in beside if name in p.claims and p.namespace == pod.namespace)
+        if other := min((user for user in users if user != pod.name), default=None):
+            return Protection(
+                f"shares PersistentVolumeClaim {name}, which only one node can mount, with {other}",
+                "give each pod a claim of its own, or use a ReadWriteMany volume",
             )
     return None
 

@@ -1,0 +1,61 @@
+"""Which pods their volumes keep in place, although the scheduler would place them elsewhere."""
+
+import pytest
+from msgspec.structs import replace
+
+from respread.model.marks import HOSTNAME
+from respread.model.reasons import Reason
+from tests.decode.wire_objects import decoded
+from tests.planning.builders import NAMESPACE, plan_for, shape, zones
+from tests.planning.test_fleet import following, settle
+
+
+def allowing(cluster, *more):
+    return cluster.with_rebalance(allow=["PersistentVolumes", *more])
+
+
+def mount(cluster, pod, claim, mode="ReadWriteOnce", **volume):
+    cluster.put(
+        decoded("PersistentVolume", volume, name=claim),
+        decoded("PersistentVolumeClaim", {"volumeName": claim, "accessModes": [mode]}, name=claim),
+        replace(pod, claims=(claim,)),
+    )
+
+
+def test_a_host_path_behind_a_claim_needs_to_be_allowed():
+    cluster = zones(2, 0, kind="StatefulSet")
+    for pod in cluster.pods():
+        mount(cluster, pod, f"data-{pod.name}", hostPath={"path": "/mnt"})
+    plan = plan_for(allowing(cluster))
+    assert (plan.reason, "HostPath to spec" in plan.message) == (Reason.PODS_PROTECTED, True)
+    assert plan_for(allowing(cluster, "HostPath")).may_move
+
+
+@pytest.mark.parametrize(("mode", "moves"), [("ReadWriteOnce", False), ("ReadWriteMany", True)])
+def test_replicas_that_share_a_claim_move_only_if_two_nodes_can_mount_it(mode, moves):
+    cluster = allowing(zones((4, 0), keys=(HOSTNAME,)))
+    for pod in cluster.pods():
+        mount(cluster, pod, "shared", mode)
+    plan = plan_for(cluster)
+    assert (plan.may_move, plan.reason is Reason.PODS_PROTECTED) == (moves, not moves)
+
+
+def test_a_claim_pins_its_pod_for_as_long_as_another_workload_mounts_it():
+    cluster = allowing(zones((2, 0), keys=(HOSTNAME,), kind="StatefulSet"))
+    cluster.with_workload("backup", {"a1": 2})
+    for pod, other in zip(cluster.pods(), cluster.pods("backup"), strict=True):
+        mount(cluster, pod, f"data-{pod.name}")
+        cluster.put(replace(other, claims=(f"data-{pod.name}",)))
+    fleet = following(cluster)
+    assert "with backup-" in fleet.group_plan(NAMESPACE, "StatefulSet/web").message
+    cluster.remove(cluster.pods("backup")[1])
+    settle(fleet)
+    moves = fleet.group_plan(NAMESPACE, "StatefulSet/web").moves
+    assert [move.pod for move in moves] == [cluster.pods()[1].name]
+
+
+def test_the_remedy_for_an_ephemeral_volume_is_not_only_to_move_its_data():
+    cluster = allowing(zones(2, 0, shape=shape(ephemeral_volumes=True)))
+    for pod in cluster.pods():
+        cluster.with_volume(pod.name, "a", claim=f"{pod.name}-scratch")
+    assert "delete the pod" in plan_for(cluster).message
