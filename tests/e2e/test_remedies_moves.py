@@ -151,7 +151,7 @@ SURGES = [
         policy={"rebalance": {"strategy": "Surge"}},
     ),
     Case(
-        "cannot be mounted on two nodes at once",
+        "which only one node can mount",
         [
             Remedy(
                 "use a ReadWriteMany volume",
