@@ -13,7 +13,7 @@ from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.planning.fleet import Fleet
 from tests.planning.builders import NAMESPACE, NOW, hosts, owner, plan_for
-from tests.planning.test_fleet import settle
+from tests.planning.test_fleet import following, settle
 
 UNREADABLE = UnreadableKind(name=HPA_KIND)
 
@@ -215,3 +215,24 @@ def test_a_scale_up_through_the_owner_is_remembered_for_the_deployment():
     recorded(cluster.changing_workload(owner=COLLECTOR))
     scale_to_seven(cluster).put(replace(RAISED, workload=COLLECTOR.qualified))
     assert [each.workload for each in cluster.record().scale_ups] == ["Deployment/web"]
+
+
+def under_the_owners_hpa(replicas):
+    cluster = hosts(3, 0, 0, max_unavailable=0, owner=COLLECTOR)
+    counts = {"current_replicas": replicas, "desired_replicas": replicas}
+    return cluster.put(hpa(reading("memory", 85), workload=COLLECTOR.qualified, **counts))
+
+
+def test_an_hpa_that_scales_the_owners_stateful_set_leaves_its_deployment_free_to_surge():
+    cluster = under_the_owners_hpa(4)
+    assert surges(cluster.with_workload("agent", {"n1": 4}, kind="StatefulSet", owner=COLLECTOR))
+
+
+@pytest.mark.parametrize("other", ["allocator", "worker"])
+def test_an_hpa_counts_for_neither_of_two_deployments_until_their_sizes_differ(other):
+    cluster = under_the_owners_hpa(3).with_workload(other, {"n1": 3}, owner=COLLECTOR)
+    assert surges(cluster)
+    fleet = following(cluster)
+    cluster.changing_workload(other, replicas=1)
+    settle(fleet)
+    assert fleet.group_plan(NAMESPACE, "Deployment/web").reason is Reason.SURGE_BLOCKED

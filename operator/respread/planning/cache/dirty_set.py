@@ -173,5 +173,8 @@ def _topics_of(change: Change, item: Item) -> Iterator[Topic]:
             yield "volume", item.name
         case Workload():
             yield "pods", item.namespace
+            resized = not (isinstance(old, Workload) and new) or old.replicas != item.replicas
+            if resized and item.owner and item.kind != "ReplicaSet":
+                yield "moves", item.namespace  # Its size says whether its owner's HPA scales it.
         case objects.Namespace():
             yield ACTIVE

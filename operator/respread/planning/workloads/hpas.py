@@ -18,6 +18,7 @@ from respread.model.records import Move
 from respread.model.snapshot import Snapshot
 
 _PER_POD = ("Resource", "ContainerResource", "Pods")
+_SCALED_KINDS = ("Deployment", "StatefulSet")
 
 
 class Raise(NamedTuple):
@@ -45,7 +46,7 @@ def hpas_of(snapshot: Snapshot, namespace: str, workload: str) -> list[Hpa]:
 
 
 def scaled_by(snapshot: Snapshot, hpa: Hpa) -> str:
-    """Names the workload that the HPA scales: its target, or a custom target's Deployment."""
+    """Names the workload that the HPA scales: its target, or one that a custom target owns."""
     kind, _, name = hpa.workload.partition("/")
     if "." not in kind:
         return hpa.workload
@@ -53,11 +54,13 @@ def scaled_by(snapshot: Snapshot, hpa: Hpa) -> str:
     found = [
         child
         for child in children
-        if child.kind == "Deployment" and child.owner and child.owner.qualified == hpa.workload
+        if child.kind in _SCALED_KINDS and child.owner and child.owner.qualified == hpa.workload
     ]
     if len(found) > 1:  # Only its size tells which one the owner passes the scale on to.
-        found = [w for w in found if w.replicas in (hpa.current_replicas, hpa.desired_replicas)]
-    return str(min(found, key=lambda child: child.name).ref) if found else hpa.workload
+        scaled = [child for child in found if child.replicas == hpa.desired_replicas]
+        found = scaled or [child for child in found if child.replicas == hpa.current_replicas]
+    # A wrong guess would turn a surge into an eviction.
+    return str(found[0].ref) if len(found) == 1 else hpa.workload
 
 
 def hpas_unreadable(snapshot: Snapshot) -> bool:
