@@ -8,10 +8,11 @@ from respread.kube.client import ApiError
 from respread.model import marks
 from respread.model.policy import Steering, Strategy
 from respread.model.records import Step
+from respread.model.shape import Toleration
 from tests.control.leader import with_move
 from tests.control.test_observed import add_pod
 from tests.control.virtual_time import clock, elapsed, on_virtual_time
-from tests.planning.builders import NOW, zones
+from tests.planning.builders import NOW, shape, zones
 
 OLD, NEW = "web-001", "web-001-new"
 BUDGET = ApiError(429, "no disruption allowed", ("DisruptionBudget",))
@@ -247,3 +248,32 @@ async def test_an_evicted_pods_replacement_is_ungated_in_time_though_no_record_i
     await leader.execute(resumed=True)
     assert leader.log == [("nominate", NEW), ("lift_gate", NEW)]
     assert 20 <= leader.times["lift_gate"][0] < 24
+
+
+@pytest.mark.parametrize(("timed", "evicted"), [(False, [("evict", OLD)]), (True, [])])
+@on_virtual_time
+async def test_a_replacement_is_not_kept_on_a_node_that_will_delete_it(lead, timed, evicted):
+    toleration = Toleration("maintenance", "Exists", effect="NoExecute", timed=timed)
+    cluster = zones(4, (0, 0), shape=shape(tolerations=(toleration,)))
+    cluster.with_taint("b2", "maintenance", "NoExecute")
+    leader = lead(with_move(cluster, step=Step.PLACING, steering=Steering.NONE, replicas=4))
+    leader.plan_all()
+    leader.execute()
+    await sleep(0.2)
+    leader.change(NEW, node="b2")
+    await sleep(2)
+    assert (("restore", OLD) in leader.log) is timed
+    if not timed:
+        leader.change(NEW, ready_since=NOW)
+    await sleep(3)
+    assert leader.only("evict") == evicted
+
+
+@on_virtual_time
+async def test_no_pod_is_evicted_whose_claim_another_has_just_mounted(lead):
+    cluster = with_move(zones(4, 0), Strategy.EVICT, Step.STARTING).with_volume(OLD)
+    leader = lead(cluster)
+    leader.before["save"] = lambda: cluster.with_pod("backup", "a1", claims=cluster.pod(OLD).claims)
+    await leader.execute()
+    assert leader.writes == []
+    assert "which only one node can mount, with backup" in leader.events[-1].message

@@ -8,7 +8,7 @@ from respread.model.marks import HOSTNAME, ZONE
 from respread.model.plan import PlannedMove
 from respread.model.records import Step
 from respread.model.selector import NodeTerm, Selector
-from respread.model.shape import HostPort
+from respread.model.shape import HostPort, Toleration
 from respread.planning.pending import bindings
 from respread.planning.scheduler.view import View
 from tests.planning.builders import (
@@ -184,3 +184,21 @@ def test_schedule_anyway_leaves_the_rebalancer_nothing_to_do():
         # Without the hard constraint, which would hide a gain by refusing every move.
         cluster.changing_pods(shape=shape(spreads=(soft(ZONE), soft(HOSTNAME))))
         assert plan_for(cluster).moves == ()
+
+
+def test_no_pod_is_bound_to_a_node_that_will_delete_it():
+    timed = Toleration("maintenance", "Exists", effect="NoExecute", timed=True)
+    cluster = outage((3, 0, 0), 3, 2, ANYWAY, tolerations=(timed,))
+    cluster.changing_policy(constraints=[{"topologyKey": ZONE}, {"topologyKey": HOSTNAME}])
+    assert sorted(nodes(cluster.with_taint("a2", "maintenance", "NoExecute"))) == ["a3", "b1"]
+
+
+def test_a_pod_is_bound_beside_the_one_that_has_its_claim_unless_that_is_leaving():
+    cluster = outage((1, 0), 1, 1, ANYWAY).with_full("b1")
+    (holder,), (pending,) = cluster.pods(on="a1"), cluster.pods(on=None)
+    for pod in (holder, pending):
+        cluster.with_volume(pod.name, claim="shared")
+    assert nodes(cluster) == ["a1"]
+    assert nodes(cluster.with_full("a1")) == []
+    cluster.with_pod("other", "a1", labels=holder.labels).changing_pods(on="a1", terminating=True)
+    assert nodes(cluster.with_revision("web", "h1", {"a2": 1})) == ["a2"]

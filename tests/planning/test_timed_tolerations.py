@@ -35,3 +35,14 @@ def test_a_replacement_is_steered_past_such_a_node(kind, steering):
 def test_the_text_that_stored_digests_are_made_from_stays_as_it_is():
     text = "Toleration(key='a', operator='Exists', value='', effect='NoExecute')"
     assert repr(Toleration("a", "Exists", effect="NoExecute", timed=True)) == text
+
+
+def test_a_key_of_kubernetes_own_domain_is_no_exception():
+    key = "node.kubernetes.io/maintenance"
+    cluster = tolerating([FOR_EVER, TIMED | {"key": key}], 2, 2, 0)
+    assert not plan_for(cluster.with_taint("c1", key, "NoExecute")).may_move
+
+
+def test_the_advice_is_to_remove_the_time_since_one_more_toleration_would_not_help():
+    [advice] = [a for a in plan_for(tolerating([TIMED], 2, 2, 0)).advice if "maintenance" in a]
+    assert advice.endswith("there, remove tolerationSeconds from the toleration of maintenance.")

@@ -59,3 +59,10 @@ def test_the_remedy_for_an_ephemeral_volume_is_not_only_to_move_its_data():
     for pod in cluster.pods():
         cluster.with_volume(pod.name, "a", claim=f"{pod.name}-scratch")
     assert "delete the pod" in plan_for(cluster).message
+
+
+def test_a_claim_that_is_in_use_on_several_nodes_pins_no_pod_whatever_its_access_mode():
+    cluster = allowing(zones(4, 1, 1))
+    for pod in cluster.pods():
+        mount(cluster, pod, "shared", nfs={"server": "files", "path": "/"})
+    assert plan_for(cluster).may_move

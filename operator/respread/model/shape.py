@@ -21,7 +21,7 @@ class Toleration(Struct, frozen=True):
     operator: str = "Equal"
     value: str = ""
     effect: str = ""
-    timed: bool = False  # has `tolerationSeconds`, and is not for a node's condition
+    timed: bool = False  # has `tolerationSeconds`, and is not one that admission adds
 
     def __repr__(self) -> str:
         # Stored records hold digests of this text, so it must stay as it is.

@@ -106,6 +106,7 @@ class Snapshot:
         self.pods_of = Shelves[tuple[str, str], Pod]()  # (namespace, "Kind/name" or "") -> name
         self.repelling = Shelves[str, Pod]()  # namespace -> bound pods with hard anti-affinity
         self.repellers = Shelves[Anchor, Pod]()  # the same pods, by the labels they match, then uid
+        self.mounting = Shelves[tuple[str, str], Pod]()  # (namespace, claim) -> uid -> bound pod
         self.used: dict[str, dict[str, int]] = {}  # node -> requests of its pods, with "pods"
         self.children = Shelves[tuple[str, str], Workload]()  # keyed as `pods_of`
         self.hpas_of = Shelves[tuple[str, str], Hpa]()  # (namespace, "Kind/name") -> name
@@ -234,6 +235,8 @@ class Snapshot:
             self.unschedulable.set(pod.namespace, pod.name, entry)
         if pod.node:
             self.pods_on.set(pod.node, pod.uid, entry)
+            for claim in pod.claims:
+                self.mounting.set((pod.namespace, claim), pod.uid, entry)
             if pod.shape.anti_affinity:
                 self.repelling.set(pod.namespace, pod.name, entry)
                 for term in pod.shape.anti_affinity:

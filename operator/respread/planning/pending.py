@@ -23,6 +23,7 @@ from respread.planning.solver.in_flight import as_scheduled, flights, with_moves
 from respread.planning.solver.shares import EVEN, shares_of
 from respread.planning.solver.skew import SkewCounter
 from respread.planning.workloads.platforms import kubelet_accepts, on_platform
+from respread.planning.workloads.shared_claims import sharers
 
 # The rest follow in the next plan, which these bindings bring about.
 _MAX_BINDINGS = 50
@@ -142,13 +143,16 @@ def feasible_nodes(view: View, pod: Pod, counts: RuleCounts) -> list[Node]:
             and kubelet_accepts(node, pod.shape)
         )
 
+    def drawbacks(node: Node) -> tuple[bool, bool]:
+        return criteria.deleting_taint(node) is not None, criteria.discouraged_on(node)
+
     def classes() -> list[list[Node]]:
         found: dict[tuple[str | None, ...], list[Node]] = {}
-        for node in sorted(filter(usable, view.topology.nodes()), key=criteria.discouraged_on):
+        for node in sorted(filter(usable, view.topology.nodes()), key=drawbacks):
             found.setdefault(tuple(map(node.labels.get, keys)), []).append(node)
         return list(found.values())
 
-    occupied = set(counts.occupied)
+    occupied = counts.occupied | {other.node or "" for _, other in sharers(view.snapshot, pod)}
     for skew in filters.spreads:
         if skew.selector and skew.spread.topology_key == marks.HOSTNAME:
             occupied.update(other.node or "" for other in view.select(pod.namespace, skew.selector))
@@ -176,11 +180,17 @@ def _choose(view: View, pod: Pod, when: WhenSkewed, counts: RuleCounts) -> tuple
     nodes = feasible_nodes(view, pod, counts)
     if not nodes or any(map(filters.passes, nodes)):
         return None  # spread is not the obstacle, or the scheduler can place it unaided
-    nodes = [node for node in nodes if counts.open_domains.matches(node.labels)]
+    criteria = NodeCriteria.of(pod.shape)
+    if attached := {p.node for _, p in sharers(view.snapshot, pod) if p.live and p.node}:
+        nodes = [node for node in nodes if node.name in attached]
+    nodes = [
+        node
+        for node in nodes
+        if counts.open_domains.matches(node.labels) and not criteria.deleting_taint(node)
+    ]
     if not nodes:
         return None
-    skews = filters.spreads
-    discouraged = NodeCriteria.of(pod.shape).discouraged_on
+    skews, discouraged = filters.spreads, criteria.discouraged_on
     nodes.sort(
         key=lambda n: (counts.sort_key(n), discouraged(n), [s.skew_on(n) for s in skews], n.name)
     )

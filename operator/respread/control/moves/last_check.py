@@ -7,6 +7,7 @@ from respread.model.selector import Selector
 from respread.planning.scheduler import fit
 from respread.planning.scheduler.topology import being_removed
 from respread.planning.scheduler.view import View
+from respread.planning.workloads.protections import by_shared_claim
 from respread.planning.workloads.replacement import successor
 
 
@@ -43,6 +44,8 @@ class LastCheck:
         current = self._cache_is_current and context.state.synced
         if observed.old_is_leaving or not (current and self._serving <= observed.serving()):
             return "the cluster changed before it began"
+        if observed.old and (shared := by_shared_claim(context.snapshot, observed.old)):
+            return f"{move.pod} {shared.why}"
         if self._had_room and not self._has_room():
             return f"node {move.target} can no longer take the replacement"
         return None

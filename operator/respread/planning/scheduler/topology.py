@@ -111,6 +111,10 @@ class NodeCriteria(Struct, frozen=True, cache_hash=True):
         """The node's taints that keep such pods from staying, less those for a condition."""
         return tuple(t for t in node.taints if not (t.key in _CONDITIONS or self._stays_under(t)))
 
+    def deleting_taint(self, node: Node) -> Taint | None:
+        """A NoExecute taint for which such a pod would be deleted, sooner or later."""
+        return next((t for t in self.barring_taints(node) if t.effect == "NoExecute"), None)
+
     def _stays_under(self, taint: Taint) -> bool:
         if taint.effect != "NoExecute":
             return self.tolerates(taint)

@@ -12,6 +12,7 @@ from respread.planning.scheduler.unknown import unknown_input
 from respread.planning.workloads.like_pods import once_for_like_pods
 from respread.planning.workloads.owners import REPLACING_KINDS, top_owner
 from respread.planning.workloads.replacement import known_replacement, successor
+from respread.planning.workloads.shared_claims import sharers
 
 SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 _SYSTEM_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
@@ -63,7 +64,7 @@ def protections_of(
     for pods, result in once_for_like_pods(judge, group.pods, *_JUDGED_FIELDS):
         found.update(dict.fromkeys([pod.name for pod in pods], result))
         if result is None and pods[0].claims:  # This depends on each pod's node.
-            found.update((pod.name, _by_shared_claim(snapshot, pod)) for pod in pods)
+            found.update((pod.name, by_shared_claim(snapshot, pod)) for pod in pods)
     return found
 
 
@@ -173,20 +174,16 @@ def _loose_host_path(snapshot: Snapshot, pod: Pod) -> str | None:
     return None
 
 
-def _by_shared_claim(snapshot: Snapshot, pod: Pod) -> Protection | None:
-    """The scheduler would place the replacement elsewhere, but its volume would not attach."""
-    for name in pod.claims:
-        claim = snapshot.claims.find(pod.namespace, name)
-        if claim is None or claim.multi_node:
-            continue
-        beside = snapshot.pods_on.on(pod.node or "").values()
-        users = (p.name for p in beside if name in p.claims and p.namespace == pod.namespace)
-        if other := min((user for user in users if user != pod.name), default=None):
-            return Protection(
-                f"shares PersistentVolumeClaim {name}, which only one node can mount, with {other}",
-                "give each pod a claim of its own, or use a ReadWriteMany volume",
-            )
-    return None
+def by_shared_claim(snapshot: Snapshot, pod: Pod) -> Protection | None:
+    """Protects a pod whose volume would stay attached to its node, for another pod there."""
+    beside = [(name, p.name) for name, p in sharers(snapshot, pod) if p.node == pod.node]
+    if not beside:
+        return None
+    claim, other = min(beside)
+    return Protection(
+        f"shares PersistentVolumeClaim {claim}, which only one node can mount, with {other}",
+        "give each pod a claim of its own, or use a ReadWriteMany volume",
+    )
 
 
 def _needs(allow: Allow, why: str) -> Protection:

@@ -37,9 +37,9 @@ def without_labels(counter: SkewCounter) -> Iterator[str]:
     if uncounted := counter.uncounted():
         yield (
             f"Pods on {domains_named(marks.HOSTNAME, uncounted)} are not counted: such a node is "
-            "gone, lacks a topology key, has a taint that they do not tolerate, is outside their "
-            "node selector or affinity, or is of a platform where none of them is Ready. "
-            f"{LABEL_OR_RESTART}"
+            "gone, lacks a topology key, has a taint that they do not tolerate for good, is "
+            "outside their node selector or affinity, or is of a platform where none of them is "
+            f"Ready. {LABEL_OR_RESTART}"
         )
     for rule, live, dead in zip(counter.rules, domains.live, domains.dead, strict=False):
         if not live and not dead and domains.cells:
@@ -74,7 +74,7 @@ def hidden_domains(
             and domain not in rule.closed
             and (size == 1 or all(t.key not in _CONTROL_PLANE for t in taints))
         }
-        found = [_on_taints(key, tainted)] if tainted else []
+        found = [_on_taints(key, tainted, criteria)] if tainted else []
         reported = measure.missing or (rule.min_domains or 0) > 1
         if size == 1 and hidden.unselected and not (reported or _chosen(rule, shape)):
             found.append(_on_one_domain(key, next(iter(live)), hidden.unselected))
@@ -134,7 +134,7 @@ def _on_one_domain(key: str, domain: str, others: list[str]) -> str:
     )
 
 
-def _on_taints(key: str, tainted: dict[str, tuple[Taint, ...]]) -> str:
+def _on_taints(key: str, tainted: dict[str, tuple[Taint, ...]], criteria: NodeCriteria) -> str:
     taints = tainted[min(tainted)]
     alike = [domain for domain in tainted if tainted[domain] == taints]
     named = " and ".join(f"{taint.key}:{taint.effect}" for taint in taints)
@@ -145,8 +145,12 @@ def _on_taints(key: str, tainted: dict[str, tuple[Taint, ...]]) -> str:
             "effect": taint.effect,
         }
         for taint in taints
+        if not criteria.tolerates(taint)
     ]
+    steps = [f"add tolerations: {json.dumps(tolerations)}"] if tolerations else []
+    if timed := [taint.key for taint in taints if criteria.tolerates(taint)]:
+        steps.append(f"remove tolerationSeconds from the toleration of {' and '.join(timed)}")
     return (
         f"The taint {named} keeps the pods off {domains_named(key, alike)}, so they share the "
-        f"rest. If they may run there, add tolerations: {json.dumps(tolerations)}."
+        f"rest. If they may run there, {', and '.join(steps)}."
     )
