@@ -4,9 +4,9 @@ from msgspec.structs import replace
 from respread.model import marks
 from respread.model.marks import HOSTNAME, ZONE
 from respread.model.policy import InvalidPolicy
-from respread.model.selector import Requirement, Selector
+from respread.model.selector import NodeTerm, Requirement, Selector
 from respread.planning.prevention.inject import constraints_for
-from tests.planning.builders import NAMESPACE, app, hosts, owner, shape, soft, zones
+from tests.planning.builders import NAMESPACE, app, hosts, owner, shape, soft, term, zones
 
 HARD = {"injectConstraints": "DoNotSchedule"}
 SOFT = {"injectConstraints": "ScheduleAnyway"}
@@ -152,3 +152,45 @@ def test_a_group_that_inherits_the_injected_defaults_keeps_its_rules():
         for c in injected(cluster)
     )
     assert cluster.changing_pods(shape=shape(spreads=spreads)).group().rules == before
+
+
+def modes(cluster):
+    return {c["whenUnsatisfiable"] for c in injected(cluster.changing_policy(prevent=HARD))}
+
+
+def test_a_pod_that_must_run_beside_another_gets_no_hard_constraint():
+    assert modes(zones(1, 0, shape=shape(affinity=(term(ZONE, "db"),)))) == {"ScheduleAnyway"}
+    assert modes(zones(1, 0).with_volume("web-001", claim="shared")) == {"ScheduleAnyway"}
+
+
+@pytest.mark.parametrize(("pool", "mode"), [("system", "ScheduleAnyway"), ("new", "DoNotSchedule")])
+def test_a_key_must_be_on_the_pods_own_nodes_if_it_has_any(pool, mode):
+    cluster = zones(1, keys=("capacity",), shape=shape(node_selector=Selector.of({"pool": pool})))
+    cluster.with_node("s1", "a", {"pool": "system"}).with_node("k1", "a", {"capacity": "spot"})
+    assert modes(cluster) == {mode}
+
+
+@pytest.mark.parametrize(("weight", "mode"), [(0, "ScheduleAnyway"), (1, "DoNotSchedule")])
+def test_no_hard_constraint_forces_pods_into_a_domain_of_weight_0(weight, mode):
+    weighted = {"topologyKey": ZONE, "weights": {"a": 2, "b": weight}}
+    cluster = zones(1, 0).changing_policy(constraints=[weighted, {"topologyKey": HOSTNAME}])
+    assert modes(cluster) == {mode}
+
+
+def in_zones(*terms):
+    return tuple(NodeTerm(Selector.of({}, Requirement(ZONE, "In", tuple(t)))) for t in terms)
+
+
+@pytest.mark.parametrize(
+    ("fields", "min_domains"),
+    [
+        ({"node_selector": Selector.of({ZONE: "a"})}, None),
+        ({"node_affinity": in_zones("ab")}, None),
+        ({"node_affinity": in_zones("ab", "c")}, 3),
+        ({"node_affinity": (*in_zones("a"), NodeTerm(Selector.of({"pool": "x"})))}, 3),
+    ],
+)
+def test_min_domains_is_left_out_if_the_pod_names_fewer(fields, min_domains):
+    cluster = zones(1, 0, shape=shape(**fields))
+    cluster.changing_policy(prevent=HARD, constraints=[{"topologyKey": ZONE, "minDomains": 3}])
+    assert [c.get("minDomains") for c in injected(cluster)] == [min_domains]

@@ -23,6 +23,7 @@ HOSTNAME = "kubernetes.io/hostname"
 OS = "kubernetes.io/os"
 ARCH = "kubernetes.io/arch"
 TEMPLATE_HASH = "pod-template-hash"
+ROLLOUT_HASH = "rollouts-pod-template-hash"  # of an Argo Rollout
 REVISION_HASH = "controller-revision-hash"
 # A StatefulSet gives each pod its own value of these labels.
 POD_IDENTITY = ("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index")

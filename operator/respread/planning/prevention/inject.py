@@ -16,11 +16,12 @@ from respread.planning.scheduler.topology import NodeCriteria
 from respread.planning.workloads.overlap import AnyPolicy, holder, precedence, selector_of
 from respread.planning.workloads.owners import own_labels, top_owner
 from respread.planning.workloads.rules import default_rules, policy_rules
+from respread.planning.workloads.shared_claims import sharers
 
 _NOT_SPREAD = ("DaemonSet", "Job", "Node", *marks.POLICY_KINDS)
 # A StatefulSet's revision is not among these. Its pods are replaced in place, one at a time, so
 # those of the old revision must go on counting.
-_REVISION_KEYS = (marks.TEMPLATE_HASH, "rollouts-pod-template-hash")
+_REVISION_KEYS = (marks.TEMPLATE_HASH, marks.ROLLOUT_HASH)
 _PER_POD_KEYS = (
     *_REVISION_KEYS,
     marks.REVISION_HASH,
@@ -40,7 +41,10 @@ def constraints_for(snapshot: Snapshot, pod: Pod) -> list[dict[str, Any]]:
     wants_hard = policy.spec.prevent.inject_constraints is Inject.DO_NOT_SCHEDULE
     taken = {spread.topology_key for spread in pod.shape.spreads}
     constraints = []
-    for rule in _rules(snapshot, policy, pod):
+    rules = _rules(snapshot, policy, pod)
+    # A hard constraint on another key would force pods into a domain of weight 0.
+    wants_hard = wants_hard and not any(rule.closed for rule in rules)
+    for rule in rules:
         # The scheduler knows no weights, and an even spread would work against them.
         if rule.weights or rule.topology_key in taken or not rule.topology_key:
             continue
@@ -53,7 +57,7 @@ def constraints_for(snapshot: Snapshot, pod: Pod) -> list[dict[str, Any]]:
             "nodeTaintsPolicy": "Honor",
             **fields,
         }
-        if hard and rule.min_domains:
+        if hard and rule.min_domains and not _names_too_few_domains(pod, rule):
             constraint["minDomains"] = _positive_int32(rule.min_domains)
         constraints.append(constraint)
     return constraints
@@ -125,9 +129,29 @@ def _could_be_unschedulable(snapshot: Snapshot, pod: Pod, rule: Rule) -> bool:
         volume = snapshot.volumes.get(claim.volume or "") if claim else None
         if volume and volume.node_affinity is not None:
             return True
-    key = rule.topology_key
-    nodes = snapshot.nodes.values()
-    return bool(nodes) and not rule.domains and not any(key in node.labels for node in nodes)
+    if pod.shape.affinity or any(other.live for _, other in sharers(snapshot, pod)):
+        return True
+    if rule.domains or _some_node_has(snapshot, pod, rule.topology_key):
+        return False
+    # If it selects no node yet, an autoscaler may add one like the others.
+    nodes, selects = snapshot.nodes.values(), NodeCriteria.of(pod.shape).selects
+    unknown_key = bool(nodes) and not any(rule.topology_key in node.labels for node in nodes)
+    return unknown_key or any(map(selects, nodes))
+
+
+def _names_too_few_domains(pod: Pod, rule: Rule) -> bool:
+    """Whether the pod's node selector and affinity allow fewer domains than `minDomains`."""
+    allowed: set[str] = set()
+    for selector in [term.labels for term in pod.shape.node_affinity or ()] or [Selector()]:
+        named = [
+            set(each.values)
+            for each in (*selector.requirements, *pod.shape.node_selector.requirements)
+            if (each.key, each.operator) == (rule.topology_key, "In")
+        ]
+        if not named:
+            return False
+        allowed |= set.intersection(*named)
+    return len(allowed) < (rule.min_domains or 0)
 
 
 def _selector_fields(snapshot: Snapshot, pod: Pod) -> dict[str, Any] | None:

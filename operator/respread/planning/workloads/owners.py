@@ -14,7 +14,6 @@ REPLACING_KINDS = frozenset(
         ("v1", "ReplicationController"),
     }
 )
-_ROLLOUT_HASH = "rollouts-pod-template-hash"
 
 
 def top_owner(snapshot: Snapshot, pod: Pod) -> Owner | None:
@@ -29,7 +28,7 @@ def top_owner(snapshot: Snapshot, pod: Pod) -> Owner | None:
         return replica_set.owner or owner
     # Saved files often hold pods alone. A ReplicaSet is named for its parent and its hash.
     for label, kind, api_version in (
-        (_ROLLOUT_HASH, "Rollout", "argoproj.io/v1alpha1"),
+        (marks.ROLLOUT_HASH, "Rollout", "argoproj.io/v1alpha1"),
         (marks.TEMPLATE_HASH, "Deployment", "apps/v1"),
     ):
         suffix = f"-{pod.labels.get(label, '')}"
