@@ -1,9 +1,11 @@
+import pytest
 from msgspec.structs import replace
 
 from respread.model.marks import HOSTNAME, ZONE
 from respread.model.reasons import Reason
 from respread.model.records import Hold, Step
-from tests.planning.builders import NOW, hosts, plan_for, reasons, zones
+from tests.planning.builders import NOW, hard, hosts, plan_for, reasons, shape, zones
+from tests.planning.test_pending import waiting
 from tests.planning.warming import names, node_arrives, present, reconcile, wanted, warming
 
 ONE_EACH = {"a": 1, "b": 1, "c": 1}
@@ -72,3 +74,20 @@ def test_a_scale_out_that_is_stuck_keeps_its_zones_warm():
     cluster = warm().changing_workload(replicas=3)
     cluster.changing_workload("web-h1", "ReplicaSet", failure="exceeded quota")
     assert wanted(cluster.changing_workload(failure="exceeded quota")) == ONE_EACH
+
+
+@pytest.mark.parametrize(
+    ("room", "allowed", "kept"), [(1, True, "c"), (2, True, "abc"), (1, False, "abc")]
+)
+def test_a_placeholder_gives_way_to_a_binding_that_needs_its_room(room, allowed, kept):
+    cluster = zones(2, 2, 0, shape=shape(spreads=(hard(ZONE),)))
+    cluster.with_settings(allow_binding=allowed).with_room("a1", room).with_room("b1", room)
+    for each in plan_for(reconcile(warming(cluster, "Always"))).placeholders:
+        cluster.put(replace(cluster.pod(each.name), node=f"{each.domain}1"))
+    waiting(cluster.with_not_ready("c1"), 2, "ScheduleAnyway")
+    assert sorted(wanted(cluster)) == sorted(wanted(reconcile(cluster))) == list(kept)
+    if allowed:
+        bindings = plan_for(cluster).bindings
+        assert sorted(binding.node for binding in bindings) == ["a1", "b1"]
+        cluster.put(*(replace(cluster.pod(b.pod), node=b.node) for b in bindings))
+        assert wanted(cluster) == ONE_EACH

@@ -7,8 +7,9 @@ from respread.model import marks
 from respread.model.marks import ZONE
 from respread.model.reasons import Reason
 from respread.model.records import Hold, Step
+from respread.model.selector import Selector
 from respread.model.shape import Taint
-from tests.planning.builders import NOW, hard, plan_for, shape, zones
+from tests.planning.builders import NOW, hard, owner, plan_for, shape, zones
 from tests.planning.warming import names, node_arrives, present, reconcile, wanted, warming
 
 NOT_READY = "node.kubernetes.io/not-ready"
@@ -95,7 +96,7 @@ def test_no_node_is_asked_for_while_moves_back_off(mode):
 def record(cluster, now=NOW):
     """Stores what the plan says of the requested nodes, which must settle at once."""
     if (update := plan_for(cluster, now=now).requested_nodes) is not None:
-        cluster.with_record(requested_nodes=update)
+        cluster.with_record(cluster.group().name, requested_nodes=update)
     assert plan_for(cluster, now=now).requested_nodes is None
     return cluster
 
@@ -191,3 +192,34 @@ def test_a_node_is_recorded_though_a_move_has_already_deleted_its_placeholder():
 def test_turning_prewarming_off_clears_the_record():
     cluster = record(warming(twice_taken_back(missing_zone()), "Never"))
     assert not cluster.record().requested_nodes.taken_back
+
+
+@pytest.mark.parametrize("revision", [{marks.ROLLOUT_HASH: "h1"}, {}])
+def test_under_a_custom_owner_new_requests_from_a_vpa_do_not_lift_the_stop(revision):
+    cluster, labels = missing_zone(), {"app": "web", **revision}
+    replica_set = cluster.workload("web-h1", "ReplicaSet")
+    cluster.remove(cluster.workload()).changing_workload(
+        "web-h1",
+        "ReplicaSet",
+        owner=owner("Rollout", "web", "argoproj.io/v1alpha1"),
+        selector=Selector.of(labels),
+        template=replace(replica_set.template, labels=labels),
+    )
+    twice_taken_back(cluster.changing_pods(labels=labels).with_rebalance(allow=["CustomOwners"]))
+    assert not wanted(cluster.changing_pods(shape=shape(cpu=90)))
+    assert wanted(cluster.changing_pods(labels={"app": "web", marks.ROLLOUT_HASH: "h2"}))
+
+
+def test_a_node_that_went_after_a_scale_in_does_not_count_at_the_next_scale_out():
+    def scaled(replicas):
+        cluster.changing_workload(replicas=replicas)
+        return cluster.changing_workload("web-h1", "ReplicaSet", replicas=replicas)
+
+    cluster = missing_zone()
+    pods = cluster.pods()
+    for node in ("c1", "c2", "c3"):
+        buy(cluster, node)
+        cluster.remove(*cluster.pods(), *present(cluster)).put(pods[0])
+        record(scaled(1).remove(cluster.snapshot.nodes[node]))
+        record(scaled(6).put(*pods))
+        assert (cluster.record().requested_nodes.taken_back, wanted(cluster)) == ((), {"c": 2})

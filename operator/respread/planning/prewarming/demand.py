@@ -12,7 +12,7 @@ from respread.model import marks
 from respread.model.group import Rule
 from respread.model.objects import Node, Pod, Template
 from respread.model.records import Step
-from respread.planning.pending import RuleCounts, feasible_nodes, unschedulable
+from respread.planning.pending import RuleCounts, bindings, feasible_nodes, unschedulable
 from respread.planning.prewarming.node_templates import eligible_domains, labels_for, new_nodes
 from respread.planning.prewarming.placeholders import PlaceholderFactory, needs_distinct_hosts
 from respread.planning.scheduler import fit
@@ -102,7 +102,7 @@ class Demand:
         rule = next(rule for rule in self._rules.values() if rule.topology_key == key)
         if marks.ZONE in sizes and has_unequal_shares(rule, (*domains[key], *rule.closed)):
             key = marks.ZONE  # A ratio of spot nodes must not cost the zones their room.
-        needed = self._needed_by_scale_out(key, domains[key])
+        needed = self._needed_by_scale_out(key, domains[key]) | self._needed_by_bindings(key)
         return [
             Need(key=key, domain=domain, keep=1, served=1, lacking=1)
             for domain in domains[key]
@@ -219,8 +219,9 @@ class Demand:
             ):
                 view.add(replace(pod, node=best.name))
                 counts.add(best)
-                lacking[best.labels[key]] += best.name in view.extra
-        return +lacking
+                if best.name in view.extra:
+                    lacking[best.labels[key]] += 1
+        return lacking
 
     def _needed_by_scale_out(self, key: str, domains: Sequence[str]) -> set[str]:
         """Returns the domains where a scale-out is about to need the placeholder's room.
@@ -247,6 +248,20 @@ class Demand:
         held = {self._domain_of(pod.node, key) for pod in self._own if pod.live}
         spare = {d for d in due & held if d and self._has_room(state.view, self._nodes_in(key, d))}
         return due - spare
+
+    def _needed_by_bindings(self, key: str) -> set[str]:
+        """Returns the domains where Pending pods are to be bound in the placeholder's room."""
+        state = self._state
+
+        def planned(view: View) -> Counter[str | None]:
+            made = bindings(view, self._group, state.now).bindings
+            return Counter(self._domain_of(binding.node, key) for binding in made)
+
+        if not (state.settings.allow_binding and (due := planned(self._freed))):
+            return set()
+        held = {self._domain_of(pod.node, key) for pod in self._own if pod.live}
+        beside = planned(state.view)
+        return {d for d in due if d and not (d in held and beside[d] >= due[d])}
 
     def _domains(self, rule: Rule) -> list[str]:
         """Returns the declared or existing domains where both pods and placeholders may run."""

@@ -75,7 +75,7 @@ def prewarm(state: GroupState, solution: Solution) -> Prewarming:
     # `Always` makes placeholders in any case, so there only skew shows a loss.
     skewed = any(measure.skew > measure.max_skew for measure in solution.measures)
     set_back = skewed if mode is PrewarmMode.ALWAYS else bool(new)
-    requested = requested_nodes.updated(state, own, set_back=set_back)
+    requested = requested_nodes.updated(state, own, set_back=set_back, skewed=skewed)
     if blocker := _creation_blocker(state, requested, new, expired):
         wakes.append(blocker.until)
         urgent = _despite_relapse(state, blocker, new, evacuation, kept)

@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from respread.model import marks
-from respread.model.group import Group, Member
+from respread.model.group import Member
 from respread.model.objects import Node, Pod
 from respread.model.policy import PrewarmMode
 from respread.model.records import RequestedNodes
+from respread.model.snapshot import Snapshot
 from respread.planning.scheduler.topology import being_removed
 from respread.planning.solver.group_state import GroupState
 
@@ -21,7 +22,7 @@ MAX_TAKEN_BACK = 2
 # A node that has served this long was worth asking for, whatever becomes of it.
 _REMEMBERED_SECONDS = 12 * 3600.0
 _MAX_REMEMBERED = 32
-_REVISION_LABELS = (marks.TEMPLATE_HASH, marks.RELEASED, marks.REVISION_HASH)
+_REVISION_LABELS = (marks.TEMPLATE_HASH, marks.ROLLOUT_HASH, marks.RELEASED, marks.REVISION_HASH)
 
 
 def stored(state: GroupState) -> RequestedNodes:
@@ -31,14 +32,16 @@ def stored(state: GroupState) -> RequestedNodes:
     return next(found, None) or RequestedNodes()
 
 
-def updated(state: GroupState, placeholders: Sequence[Pod], *, set_back: bool) -> RequestedNodes:
+def updated(
+    state: GroupState, placeholders: Sequence[Pod], *, set_back: bool, skewed: bool
+) -> RequestedNodes:
     """Returns what the record should hold. `set_back`: the group must make up for a lost node."""
     known, nodes = stored(state), state.snapshot.nodes
     arrivals = list(_arrivals(state, placeholders))
     if not (known.joined or known.taken_back or arrivals):
         return known
     policy = f"{state.group.policy.uid}/{state.group.policy.generation}"
-    template = _templates_digest(state.group) or known.template
+    template = _templates_digest(state) or known.template
     if known.policy != policy or known.template not in (template, ""):
         known = RequestedNodes()
     if len(known.taken_back) >= MAX_TAKEN_BACK:
@@ -52,12 +55,22 @@ def updated(state: GroupState, placeholders: Sequence[Pod], *, set_back: bool) -
         # Nodes that were asked for together count once.
         taken_back = (*known.taken_back, min(lost))
         known, joined = RequestedNodes(taken_back=taken_back, taken_back_at=state.now), {}
+    elif lost and not skewed and _all_bound(state):
+        # A later scale-out must not make these count.
+        joined = {name: at for name, at in joined.items() if name in nodes}
     for node in arrivals:
         if node.ready_since > since and len(joined) < _MAX_REMEMBERED:
             joined.setdefault(node.name, node.ready_since)
     if not (joined or known.taken_back):
         return RequestedNodes()
     return replace(known, policy=policy, template=template, joined=joined)
+
+
+def _all_bound(state: GroupState) -> bool:
+    """Whether every replica is on a node that stays, so that the group's skew is final."""
+    nodes = [state.snapshot.nodes.get(pod.node or "") for pod in state.group.pods if pod.live]
+    replicas = sum(member.workload.replicas for member in state.group.members if member.workload)
+    return len(nodes) >= replicas and all(node and not being_removed(node) for node in nodes)
 
 
 def _arrivals(state: GroupState, placeholders: Sequence[Pod]) -> Iterator[Node]:
@@ -72,13 +85,13 @@ def _arrivals(state: GroupState, placeholders: Sequence[Pod]) -> Iterator[Node]:
             yield node
 
 
-def _templates_digest(group: Group) -> str | None:
+def _templates_digest(state: GroupState) -> str | None:
     """Returns a digest of the members' pod templates, or None while a member has no pod."""
-    templates = [_template_revision(member) for member in group.members]
+    templates = [_template_revision(state.snapshot, member) for member in state.group.members]
     return None if None in templates else marks.group_digest(repr(templates))
 
 
-def _template_revision(member: Member) -> str | None:
+def _template_revision(snapshot: Snapshot, member: Member) -> str | None:
     live = (pod for pod in member.pods if pod.live)
     newest = max(live, key=lambda pod: (pod.created, pod.name), default=None)
     if newest is None:
@@ -86,7 +99,8 @@ def _template_revision(member: Member) -> str | None:
     if found := next(filter(None, map(newest.labels.get, _REVISION_LABELS)), None):
         return found
     # A bare ReplicaSet has no revisions. These are the parts that a remedy would change.
-    template = member.workload.template if member.workload else None
+    owner = member.workload or (newest.owner and snapshot.workload(newest.namespace, newest.owner))
+    template = owner.template if owner else None
     shape = template.shape if template else newest.shape
     spreads = [(s.topology_key, s.max_skew, s.min_domains, s.hard) for s in shape.spreads]
     return repr((shape.requests, spreads))
