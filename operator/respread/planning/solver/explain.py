@@ -134,7 +134,8 @@ class BlockerAnalysis:
                     obstacles.discard(cause)
             enough = [frozenset(obstacles)]
         if not enough:
-            return [self._conflict(index)]
+            conflict = self._conflict(index)
+            return [conflict] if conflict else []
         return [
             blocker
             for lifted in enough
@@ -220,13 +221,15 @@ class BlockerAnalysis:
         )
         return self._reported.setdefault(cause, blocker) if cause else blocker
 
-    def _conflict(self, index: int) -> Blocker:
+    def _conflict(self, index: int) -> Blocker | None:
         """Tries a move from the fullest domain to the emptiest, to see what stops it."""
         counter = self._counter
         rule, tally = counter.rules[index], counter.tallies[index]
         path = counter.topology_domains.path
         fullest = {domain for domain, count in tally.counts.items() if count == tally.most}
         pods = [p for p in self._pods if p.node in path and path[p.node][index] in fullest]
+        if not pods:  # Under weights, every open domain with pods can be short of its share.
+            return None
         pod = min(pods, key=lambda pod: (pod.uid in self._held, pod.name))
         if self._held.get(pod.uid) is Obstacle.PROTECTION:
             protected = [p for p in pods if self._held.get(p.uid) is Obstacle.PROTECTION]
