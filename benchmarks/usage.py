@@ -1,5 +1,6 @@
-"""Reads a process's CPU time and memory from /proc."""
+"""Reads a process's CPU time and memory."""
 
+import ctypes
 import os
 import time
 from pathlib import Path
@@ -8,9 +9,11 @@ from respread.sandbox.waiting import wait_for
 
 
 def cpu_seconds(pid: int) -> float:
-    """User and system time, of all threads."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    """User and system time, of all threads. /proc rounds it to a fifth of an idle minute's."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return time.clock_gettime(clock.value)
 
 
 def peak_mib(pid: int) -> float:
