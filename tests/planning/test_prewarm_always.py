@@ -1,10 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
+from respread.model import marks
 from respread.model.marks import HOSTNAME, ZONE
 from respread.model.reasons import Reason
 from respread.model.records import Hold, Step
-from tests.planning.builders import NOW, hard, hosts, plan_for, reasons, shape, zones
+from tests.planning.builders import LONG_AGO, NOW, hard, hosts, plan_for, reasons, shape, zones
 from tests.planning.test_pending import waiting
 from tests.planning.warming import names, node_arrives, present, reconcile, wanted, warming
 
@@ -76,18 +77,33 @@ def test_a_scale_out_that_is_stuck_keeps_its_zones_warm():
     assert wanted(cluster.changing_workload(failure="exceeded quota")) == ONE_EACH
 
 
+def outage_with_pending_pods(room, created=LONG_AGO):
+    cluster = zones(2, 2, 0, shape=shape(spreads=(hard(ZONE),)))
+    cluster.with_settings(allow_binding=True).with_room("a1", room).with_room("b1", room)
+    for each in plan_for(reconcile(warming(cluster, "Always"))).placeholders:
+        cluster.put(replace(cluster.pod(each.name), node=f"{each.domain}1", created=created))
+    return waiting(cluster.with_not_ready("c1"), 2, "ScheduleAnyway")
+
+
 @pytest.mark.parametrize(
     ("room", "allowed", "kept"), [(1, True, "c"), (2, True, "abc"), (1, False, "abc")]
 )
 def test_a_placeholder_gives_way_to_a_binding_that_needs_its_room(room, allowed, kept):
-    cluster = zones(2, 2, 0, shape=shape(spreads=(hard(ZONE),)))
-    cluster.with_settings(allow_binding=allowed).with_room("a1", room).with_room("b1", room)
-    for each in plan_for(reconcile(warming(cluster, "Always"))).placeholders:
-        cluster.put(replace(cluster.pod(each.name), node=f"{each.domain}1"))
-    waiting(cluster.with_not_ready("c1"), 2, "ScheduleAnyway")
+    cluster = outage_with_pending_pods(room).with_settings(allow_binding=allowed)
     assert sorted(wanted(cluster)) == sorted(wanted(reconcile(cluster))) == list(kept)
     if allowed:
         bindings = plan_for(cluster).bindings
         assert sorted(binding.node for binding in bindings) == ["a1", "b1"]
         cluster.put(*(replace(cluster.pod(b.pod), node=b.node) for b in bindings))
         assert wanted(cluster) == ONE_EACH
+
+
+def test_a_placeholder_gives_way_neither_while_it_is_new_nor_to_another_placeholder():
+    cluster = outage_with_pending_pods(1, created=NOW)
+    later = plan_for(cluster).wake_at
+    assert (wanted(cluster), wanted(cluster, later)) == (ONE_EACH, {"c": 1})
+    [in_a] = [pod for pod in present(cluster) if pod.node == "a1"]
+    labels = {**in_a.labels, marks.PLACEHOLDER_GROUP: "other"}
+    cluster.with_pod("rival", None, labels=labels, shape=in_a.shape, owner=in_a.owner)
+    assert wanted(cluster, later) == {"a": 1, "c": 1}
+    assert plan_for(cluster, now=later).wake_at

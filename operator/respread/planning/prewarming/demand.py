@@ -1,5 +1,6 @@
 """How many placeholders each domain should have, under either mode of prewarming."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -31,6 +32,8 @@ _MAX_CROSSINGS = 8
 _MAX_PENDING_TRIED = 50
 # A scale-out that has made no pod for this long is stuck, and no room is left free for it.
 _SCALE_OUT_SECONDS = 120.0
+# Long enough for a group whose room a placeholder has taken to make its own again.
+_HOLD_SECONDS = 30.0
 
 
 class Need(Struct, frozen=True, kw_only=True):
@@ -259,9 +262,19 @@ class Demand:
 
         if not (state.settings.allow_binding and (due := planned(self._freed))):
             return set()
-        held = {self._domain_of(pod.node, key) for pod in self._own if pod.live}
-        beside = planned(state.view)
-        return {d for d in due if d and not (d in held and beside[d] >= due[d])}
+        held = {self._domain_of(pod.node, key): pod for pod in self._own if pod.live}
+        short = due - planned(state.view)
+        return {d for d in due if d and (d not in held or (short[d] and self._may_leave(held[d])))}
+
+    def _may_leave(self, placeholder: Pod) -> bool:
+        """Whether its room would go to a binding. Two groups could swap placeholders for ever."""
+        now, waiting = self._state.now, self._state.snapshot.unbound_placeholders.every()
+        if placeholder.created + _HOLD_SECONDS <= now and not any(
+            pod.live and fit.fits(self._freed, pod, placeholder.node or "") for pod in waiting
+        ):
+            return True
+        self.wake_at = min(now + _HOLD_SECONDS, self.wake_at or math.inf)
+        return False
 
     def _domains(self, rule: Rule) -> list[str]:
         """Returns the declared or existing domains where both pods and placeholders may run."""
