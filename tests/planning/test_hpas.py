@@ -236,3 +236,10 @@ def test_an_hpa_counts_for_neither_of_two_deployments_until_their_sizes_differ(o
     cluster.changing_workload(other, replicas=1)
     settle(fleet)
     assert fleet.group_plan(NAMESPACE, "Deployment/web").reason is Reason.SURGE_BLOCKED
+
+
+def test_an_hpa_that_is_scaling_something_else_counts_for_no_deployment():
+    assert surges(under_the_owners_hpa(9))
+    cluster = under_the_owners_hpa(3).with_workload("agent", {"n1": 4}, owner=COLLECTOR)
+    counts = {"current_replicas": 4, "desired_replicas": 3}
+    assert surges(cluster.put(hpa(reading("memory", 85), workload=COLLECTOR.qualified, **counts)))

@@ -202,3 +202,10 @@ def test_a_pod_is_bound_beside_the_one_that_has_its_claim_unless_that_is_leaving
     assert nodes(cluster.with_full("a1")) == []
     cluster.with_pod("other", "a1", labels=holder.labels).changing_pods(on="a1", terminating=True)
     assert nodes(cluster.with_revision("web", "h1", {"a2": 1})) == ["a2"]
+
+
+def test_a_pod_that_is_not_ready_is_not_taken_to_have_the_claim():
+    cluster = outage(2, 1, 1, ANYWAY).changing_pods(on="b1", ready_since=None)
+    for pod in cluster.pods():
+        cluster.with_volume(pod.name, claim="shared")
+    assert nodes(cluster) == ["a1"]

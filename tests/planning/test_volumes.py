@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from respread.model.marks import HOSTNAME
 from respread.model.reasons import Reason
 from tests.decode.wire_objects import decoded
-from tests.planning.builders import NAMESPACE, plan_for, shape, zones
+from tests.planning.builders import LONG_AGO, NAMESPACE, plan_for, shape, zones
 from tests.planning.test_fleet import following, settle
 
 
@@ -66,3 +66,14 @@ def test_a_claim_that_is_in_use_on_several_nodes_pins_no_pod_whatever_its_access
     for pod in cluster.pods():
         mount(cluster, pod, "shared", nfs={"server": "files", "path": "/"})
     assert plan_for(cluster).may_move
+
+
+def test_a_plan_follows_the_readiness_of_another_user_of_the_claim():
+    cluster = allowing(zones(3, 0, 0)).with_workload("reader", {"b1": 1})
+    for pod in cluster.pods() + cluster.pods("reader"):
+        mount(cluster, pod, "shared")
+    fleet = following(cluster)
+    for ready_since, moves in ((None, 0), (LONG_AGO, 2)):
+        cluster.changing_pods("reader", ready_since=ready_since)
+        settle(fleet)
+        assert len(fleet.group_plan(NAMESPACE, "Deployment/web").moves) == moves

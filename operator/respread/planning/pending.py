@@ -181,7 +181,9 @@ def _choose(view: View, pod: Pod, when: WhenSkewed, counts: RuleCounts) -> tuple
     if not nodes or any(map(filters.passes, nodes)):
         return None  # spread is not the obstacle, or the scheduler can place it unaided
     criteria = NodeCriteria.of(pod.shape)
-    if attached := {p.node for _, p in sharers(view.snapshot, pod) if p.live and p.node}:
+    users = [other for _, other in sharers(view.snapshot, pod) if other.live]
+    # One that is not Ready may itself be waiting for the volume.
+    if attached := {p.node for p in users if p.ready} or {p.node for p in users}:
         nodes = [node for node in nodes if node.name in attached]
     nodes = [
         node

@@ -94,6 +94,8 @@ class DirtySet:
         changed = len(versions) == 2
         selecting = list(self._dependencies.selecting(last))
         self.counting.update(selecting)
+        for claim in (*first.claims, *last.claims):  # Even a user's readiness can pin other pods.
+            self._mark(("claim", last.namespace, claim))
         only_readiness = changed and replace(first, ready_since=last.ready_since) == last
         if only_readiness and not last.placeholder:
             if (workload := self._workload_index.workload_of(last)) is not None:
@@ -122,8 +124,6 @@ class DirtySet:
         for pod in versions:
             for topic in repelled_by(pod):
                 self._mark(topic)
-            for claim in pod.claims:
-                self._mark(("claim", pod.namespace, claim))
             if node := pod.node or pod.nominated:
                 self._capacity.add(node, old if pod is old else None)
 

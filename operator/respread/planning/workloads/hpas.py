@@ -55,10 +55,9 @@ def scaled_by(snapshot: Snapshot, hpa: Hpa) -> str:
         child
         for child in children
         if child.kind in _SCALED_KINDS and child.owner and child.owner.qualified == hpa.workload
+        # Only its size tells whether the owner passes the scale on to it.
+        if child.replicas in (hpa.current_replicas, hpa.desired_replicas)
     ]
-    if len(found) > 1:  # Only its size tells which one the owner passes the scale on to.
-        scaled = [child for child in found if child.replicas == hpa.desired_replicas]
-        found = scaled or [child for child in found if child.replicas == hpa.current_replicas]
     # A wrong guess would turn a surge into an eviction.
     return str(found[0].ref) if len(found) == 1 else hpa.workload
 
