@@ -164,3 +164,9 @@ def test_a_failure_in_one_namespace_leaves_the_others_ready():
     bank, shop = status_report(both, LEADING).policies
     assert (bank.condition("Ready"), shop.condition("Ready")) == ("False", "True")
     assert "bank" not in str(shop)
+
+
+def test_a_cluster_policy_under_a_namespaced_one_is_not_told_to_raise_its_priority():
+    items = [*nodes(), *pods((3, 3, 0)), cluster_policy(priority=1000), policy()]
+    text = json.dumps(plan_json(items))
+    assert "delete that or set its mode to Observe" in text and "spec.priority" not in text

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from respread.model.group import Group
+from respread.model.keys import is_cluster_policy
 from respread.model.objects import Pod
 from respread.model.plan import Blocker, GroupPlan, Order
 from respread.model.policy import Steering, Strategy
@@ -140,6 +141,13 @@ def _reason_while_moving(evaluation: Evaluation) -> Reason:
     return evaluation.method.reason if evaluation.method else Reason.REBALANCING
 
 
+def _to_take_over(policy: str, holder: str) -> str:
+    # No priority lifts a cluster policy above a namespaced one.
+    if is_cluster_policy(policy) and not is_cluster_policy(holder):
+        return f"Policy {holder} governs it; to take over, delete that or set its mode to Observe."
+    return f"Policy {holder} governs it; to take over, raise spec.priority."
+
+
 def assemble(evaluation: Evaluation, fleet: FleetState) -> GroupPlan:
     """Builds the plan from an evaluation, with the blockers that come from outside the group."""
     state, solution, next_move = evaluation.state, evaluation.solution, evaluation.next_move
@@ -148,7 +156,7 @@ def assemble(evaluation: Evaluation, fleet: FleetState) -> GroupPlan:
         name=group.name,
         workloads=tuple(member.ref for member in group.members),
         reason=Reason.SHADOWED,
-        message=f"Policy {group.shadowed_by} governs it; to take over, raise spec.priority.",
+        message=_to_take_over(group.policy.name, group.shadowed_by or ""),
         pods=solution.pods,
         pending=solution.pending,
         measures=solution.measures,
