@@ -83,6 +83,16 @@ def test_the_exit_status(args, status):
     assert result.stdout
 
 
+@pytest.mark.parametrize(("name", "status"), [("stuck", 0), ("preemptible", 3)])
+def test_preemption_has_a_flag_of_its_own(name, status):
+    urgent, other = pods((1, 1, 0), "api"), pods((0, 1, 0))
+    for each in urgent + other:
+        each["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "1"
+        each["spec"]["priority"] = 1000 * (each in urgent)
+    items = [node("a1", "a", "2"), node("b1", "b", "2"), *urgent, *other]
+    assert risk(items, "--lose", f"{ZONE}=a", "--fail-on", name).exit_code == status
+
+
 def test_a_joint_loss_may_mix_keys():
     args = ("--lose", f"{ZONE}=a", "--lose", f"{HOSTNAME}=b1", "-n", "calm")
     (loss,) = workloads(cluster(), *args)[0]["losses"]

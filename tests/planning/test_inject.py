@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from respread.model import marks
 from respread.model.marks import HOSTNAME, ZONE
+from respread.model.objects import Claim
 from respread.model.policy import InvalidPolicy
 from respread.model.selector import NodeTerm, Requirement, Selector
 from respread.planning.prevention.inject import constraints_for
@@ -194,3 +195,12 @@ def test_min_domains_is_left_out_if_the_pod_names_fewer(fields, min_domains):
     cluster = zones(1, 0, shape=shape(**fields))
     cluster.changing_policy(prevent=HARD, constraints=[{"topologyKey": ZONE, "minDomains": 3}])
     assert [c.get("minDomains") for c in injected(cluster)] == [min_domains]
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"), [("Deployment", "ScheduleAnyway"), ("StatefulSet", "DoNotSchedule")]
+)
+def test_a_claim_that_nobody_has_mounted_yet_is_shared_only_by_a_replica_set(kind, mode):
+    cluster = zones(1, 1, kind=kind).changing_policy(prevent=HARD)
+    cluster.put(Claim(namespace=NAMESPACE, name="data", access_modes=("ReadWriteOnce",)))
+    assert [c["whenUnsatisfiable"] for c in injected(cluster, claims=("data",))] == [mode]

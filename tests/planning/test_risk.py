@@ -244,3 +244,30 @@ def test_the_worst_come_first_and_no_loss_affects_the_next():
     ]
     assert {each.name.partition("/")[2]: each.losses[2] for each in found} == impacts(cluster)
     assert list(cluster.snapshot.pods.every()) == pods
+
+
+@pytest.mark.parametrize(
+    ("inject", "webhook", "stuck"),
+    [("DoNotSchedule", True, 2), ("DoNotSchedule", False, 0), ("ScheduleAnyway", True, 0)],
+)
+def test_replacements_get_the_constraints_that_a_policy_injects(inject, webhook, stuck):
+    cluster = zones(2, 2, 2).with_settings(webhook=webhook)
+    constraints = [{"topologyKey": ZONE, "minDomains": 3}]
+    cluster.changing_policy(constraints=constraints, prevent={"injectConstraints": inject})
+    assert impacts(cluster)["web"].stuck == stuck
+
+
+def test_a_pod_whose_template_names_the_lost_node_is_stuck():
+    cluster = zones(0, 0, 1)
+    template = replace(cluster.workload("web-h1", "ReplicaSet").template, node_name="c1")
+    web = impacts(cluster.changing_workload("web-h1", "ReplicaSet", template=template))["web"]
+    assert (counts(web), "Take nodeName out" in web.message) == ((0, 0, 1, 0), True)
+
+
+@pytest.mark.parametrize(("in_zones", "warned"), [("c", 1), ("ac", 1), ("abc", 0), ("a", 0)])
+def test_the_loss_of_half_the_control_plane_is_a_warning(in_zones, warned):
+    cluster = zones(1, 1, 1)
+    for zone in in_zones:
+        cluster.with_node(f"{zone}9", zone, {marks.CONTROL_PLANE: ""})
+    warnings = assess(cluster.snapshot, [ZONE_C], cluster.settings).warnings
+    assert sum("control plane" in each for each in warnings) == warned

@@ -23,6 +23,7 @@ HOSTNAME = "kubernetes.io/hostname"
 OS = "kubernetes.io/os"
 ARCH = "kubernetes.io/arch"
 TEMPLATE_HASH = "pod-template-hash"
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 ROLLOUT_HASH = "rollouts-pod-template-hash"  # of an Argo Rollout
 REVISION_HASH = "controller-revision-hash"
 # A StatefulSet gives each pod its own value of these labels.

@@ -47,9 +47,10 @@ def _labels(
 @click.option(
     "--fail-on",
     multiple=True,
-    type=click.Choice(["down", "stuck"]),
-    help=f"Exit {AT_RISK} if a loss leaves a workload no Ready pod (down), or if a replacement is"
-    " not sure to be placed (stuck). May be repeated.",
+    type=click.Choice(["down", "stuck", "preemptible"]),
+    help=f"Exit {AT_RISK} if a loss leaves a workload no Ready pod (down), if a replacement is"
+    " not sure to be placed (stuck), or if one may preempt its pods (preemptible). May be"
+    " repeated.",
 )
 def risk(
     key: str | None,
@@ -101,7 +102,7 @@ def risk(
     else:
         terminal.show(risk_lines(losses, workloads, terminal.detect(full=full)))
     impacts = [impact for workload in workloads for impact in workload.losses]
-    if any(("down" in fail_on and i.down) or ("stuck" in fail_on and i.stuck) for i in impacts):
+    if any(getattr(impact, name) for impact in impacts for name in fail_on):
         click.get_current_context().exit(AT_RISK)
 
 

@@ -6,11 +6,14 @@ Kubernetes: an invalid constraint would keep the pod from being created.
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from respread.model import marks
 from respread.model.group import Rule
 from respread.model.objects import Pod
 from respread.model.policy import Inject, Policy
-from respread.model.selector import Labels, Selector
+from respread.model.selector import Labels, Requirement, Selector
+from respread.model.shape import Spread
 from respread.model.snapshot import Snapshot
 from respread.planning.scheduler.topology import NodeCriteria
 from respread.planning.workloads.overlap import AnyPolicy, holder, precedence, selector_of
@@ -61,6 +64,33 @@ def constraints_for(snapshot: Snapshot, pod: Pod) -> list[dict[str, Any]]:
             constraint["minDomains"] = _positive_int32(rule.min_domains)
         constraints.append(constraint)
     return constraints
+
+
+def with_hard_constraints(snapshot: Snapshot, pod: Pod) -> Pod:
+    """Returns the pod with those of the webhook's constraints that can keep it off a node."""
+    added = [
+        Spread(
+            each["topologyKey"],
+            _compiled(each["labelSelector"]),
+            max_skew=each["maxSkew"],
+            min_domains=each.get("minDomains"),
+            match_label_keys=tuple(each.get("matchLabelKeys", ())),
+            honor_taints=True,
+        )
+        for each in constraints_for(snapshot, pod)
+        if each["whenUnsatisfiable"] == "DoNotSchedule"
+    ]
+    if not added:
+        return pod
+    return replace(pod, shape=replace(pod.shape, spreads=(*pod.shape.spreads, *added)))
+
+
+def _compiled(selector: dict[str, Any]) -> Selector:
+    expressions = (
+        Requirement(each["key"], each["operator"], tuple(each.get("values", ())))
+        for each in selector.get("matchExpressions", ())
+    )
+    return Selector.of(selector.get("matchLabels", {}), *expressions)
 
 
 def _injecting_policy(snapshot: Snapshot, pod: Pod) -> Policy | None:
@@ -128,6 +158,11 @@ def _could_be_unschedulable(snapshot: Snapshot, pod: Pod, rule: Rule) -> bool:
         claim = snapshot.claims.find(pod.namespace, name)
         volume = snapshot.volumes.get(claim.volume or "") if claim else None
         if volume and volume.node_affinity is not None:
+            return True
+        # Replicas that are created together all need the node that mounts it first.
+        unused = not snapshot.mounting.on((pod.namespace, name))
+        replicated = pod.owner and pod.owner.kind == "ReplicaSet" and _replicas(snapshot, pod) > 1
+        if claim and not claim.multi_node and unused and replicated:
             return True
     if pod.shape.affinity or any(other.live for _, other in sharers(snapshot, pod)):
         return True

@@ -91,6 +91,8 @@ def losses_by(snapshot: Snapshot, key: str) -> list[Loss]:
 def assess(snapshot: Snapshot, losses: Sequence[Loss], settings: Settings) -> Assessment:
     """Nodes that are NotReady already are part of every loss. `snapshot` is not changed."""
     copy = outage.working_copy(snapshot)
+    for policy in snapshot.policies.every() if settings.webhook else ():
+        copy.put(policy)  # for the constraints that it injects
     owners = {p.uid: outage.workload_of(copy, p) for p in copy.pods.every() if p.live}
     workloads = _workloads(snapshot, copy, owners)
     pending = [pod for pod in copy.pods.every() if not pod.node]
@@ -103,6 +105,11 @@ def assess(snapshot: Snapshot, losses: Sequence[Loss], settings: Settings) -> As
             warnings.append(
                 f"losing {loss.domain} takes most nodes of {where} but not all, and then Kubernetes"
                 " evicts nothing there: no pod is replaced until those nodes are deleted"
+            )
+        if outage.takes_the_control_plane(copy, nodes):
+            warnings.append(
+                f"losing {loss.domain} takes half or more of the control plane's nodes: no pod is"
+                " replaced while the control plane is down"
             )
         with outage.outage(copy, nodes) as lost:
             batches = outage.batches(copy, [*lost, *pending])

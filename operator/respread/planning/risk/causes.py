@@ -19,6 +19,7 @@ _RELEASE = f"Once a node is surely off, delete it or taint it {OUT_OF_SERVICE}."
 
 _FATES = {
     Fate.NO_OWNER: "No controller replaces this pod. Run it from a Deployment.",
+    Fate.NODE_NAMED: "Its template names the lost node. Take nodeName out of the template.",
     Fate.GATED: "A scheduling gate holds a pod back.",
     Fate.NAME_HELD: f"A StatefulSet does not replace a pod on an unreachable node. {_RELEASE}",
     Fate.NOT_EVICTED: (

@@ -12,6 +12,7 @@ from respread.model import marks
 from respread.model.objects import Node, Pod
 from respread.model.shape import Taint
 from respread.model.snapshot import Snapshot
+from respread.planning.prevention.inject import with_hard_constraints
 from respread.planning.workloads.owners import top_owner
 from respread.planning.workloads.replacement import successor
 
@@ -32,6 +33,7 @@ class Fate(Enum):
     NO_OWNER = auto()
     NAME_HELD = auto()  # a StatefulSet waits until the old pod is surely gone
     NOT_EVICTED = auto()
+    NODE_NAMED = auto()  # its template has a nodeName
     GATED = auto()
 
 
@@ -109,7 +111,7 @@ def batches(snapshot: Snapshot, pods: Iterable[Pod]) -> list[Batch]:
             if like not in newborn:
                 newborn[like] = _replacement(snapshot, pod)
             new = newborn[like]
-        fate = _fate(pod)
+        fate = _fate(snapshot, pod)
         key = (*like[:2], new.shape, frozenset(new.labels.items()), new.claims, fate)
         if key not in found:
             found[key] = Batch(workload_of(snapshot, pod), new, fate)
@@ -131,15 +133,25 @@ def zones_without_eviction(snapshot: Snapshot, lost: Iterable[Node]) -> list[str
     )
 
 
+def takes_the_control_plane(snapshot: Snapshot, lost: Iterable[Node]) -> bool:
+    """Whether half its nodes or more are lost, which leaves an etcd on them with no quorum."""
+
+    def count(nodes: Iterable[Node]) -> int:
+        return sum(marks.CONTROL_PLANE in node.labels for node in nodes)
+
+    down = count(lost)
+    return down > 0 and 2 * down >= count(snapshot.nodes.values())
+
+
 def _replacement(snapshot: Snapshot, pod: Pod) -> Pod:
     new = successor(snapshot, pod)
     if pod.shape.ephemeral_volumes:
         # Such a claim is named for its pod, and the next pod gets a volume of its own.
         new = replace(new, claims=tuple(c for c in new.claims if not c.startswith(f"{pod.name}-")))
-    return new
+    return with_hard_constraints(snapshot, new)
 
 
-def _fate(pod: Pod) -> Fate:
+def _fate(snapshot: Snapshot, pod: Pod) -> Fate:
     if not pod.node:
         return Fate.GATED if pod.gates else Fate.REPLACED
     if pod.owner is None:
@@ -148,6 +160,9 @@ def _fate(pod: Pod) -> Fate:
         return Fate.NOT_EVICTED
     if pod.owner.kind == "StatefulSet":
         return Fate.NAME_HELD
+    owner = snapshot.workload(pod.namespace, pod.owner)
+    if owner and owner.template and owner.template.node_name == pod.node:
+        return Fate.NODE_NAMED
     known = pod.owner.kind in ("ReplicaSet", "ReplicationController", "Job")
     return Fate.REPLACED if known else Fate.UP_TO_OWNER
 

@@ -18,7 +18,7 @@ from respread.planning.solver.skew import SkewCounter
 from respread.planning.solver.uncounted import LABEL_OR_RESTART
 from respread.planning.workloads.platforms import any_architecture, on_platform
 
-_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+_CONTROL_PLANE = (marks.CONTROL_PLANE, "node-role.kubernetes.io/master")
 # With this many hosts to choose from, a node that is set aside for others is no news.
 _ENOUGH_HOSTS = 3
 
