@@ -107,3 +107,10 @@ def test_a_placeholder_gives_way_neither_while_it_is_new_nor_to_another_placehol
     cluster.with_pod("rival", None, labels=labels, shape=in_a.shape, owner=in_a.owner)
     assert wanted(cluster, later) == {"a": 1, "c": 1}
     assert plan_for(cluster, now=later).wake_at
+
+
+def test_a_placeholder_stays_if_the_pod_can_be_bound_elsewhere():
+    cluster = outage_with_pending_pods(1).with_node("b2", "b")
+    cluster.remove(cluster.pods(on=None)[0]).changing_workload(replicas=5)
+    assert [binding.node for binding in plan_for(cluster).bindings] == ["b2"]
+    assert wanted(cluster) == ONE_EACH

@@ -194,8 +194,7 @@ def test_turning_prewarming_off_clears_the_record():
     assert not cluster.record().requested_nodes.taken_back
 
 
-@pytest.mark.parametrize("revision", [{marks.ROLLOUT_HASH: "h1"}, {}])
-def test_under_a_custom_owner_new_requests_from_a_vpa_do_not_lift_the_stop(revision):
+def stopped_under_a_custom_owner(revision):
     cluster, labels = missing_zone(), {"app": "web", **revision}
     replica_set = cluster.workload("web-h1", "ReplicaSet")
     cluster.remove(cluster.workload()).changing_workload(
@@ -205,7 +204,24 @@ def test_under_a_custom_owner_new_requests_from_a_vpa_do_not_lift_the_stop(revis
         selector=Selector.of(labels),
         template=replace(replica_set.template, labels=labels),
     )
-    twice_taken_back(cluster.changing_pods(labels=labels).with_rebalance(allow=["CustomOwners"]))
+    cluster.changing_pods(labels=labels).with_rebalance(allow=["CustomOwners"])
+    return twice_taken_back(cluster)
+
+
+def test_a_stop_whose_digest_was_made_from_a_rollouts_pod_still_holds():
+    cluster = stopped_under_a_custom_owner({marks.ROLLOUT_HASH: "h1"})
+    name, digest = cluster.group().name, repr((cluster.pods()[0].shape.requests, []))
+    stored = cluster.record(name).requested_nodes
+    cluster.with_record(
+        name, requested_nodes=replace(stored, template=marks.group_digest(repr([digest])))
+    )
+    assert not wanted(cluster)
+    assert record(cluster).record(name).requested_nodes == stored
+
+
+@pytest.mark.parametrize("revision", [{marks.ROLLOUT_HASH: "h1"}, {}])
+def test_under_a_custom_owner_new_requests_from_a_vpa_do_not_lift_the_stop(revision):
+    cluster = stopped_under_a_custom_owner(revision)
     assert not wanted(cluster.changing_pods(shape=shape(cpu=90)))
     assert wanted(cluster.changing_pods(labels={"app": "web", marks.ROLLOUT_HASH: "h2"}))
 

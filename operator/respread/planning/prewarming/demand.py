@@ -263,14 +263,17 @@ class Demand:
         if not (state.settings.allow_binding and (due := planned(self._freed))):
             return set()
         held = {self._domain_of(pod.node, key): pod for pod in self._own if pod.live}
-        short = due - planned(state.view)
+        anyway = planned(state.view)
+        short = due - anyway if anyway.total() < due.total() else Counter()
         return {d for d in due if d and (d not in held or (short[d] and self._may_leave(held[d])))}
 
     def _may_leave(self, placeholder: Pod) -> bool:
         """Whether its room would go to a binding. Two groups could swap placeholders for ever."""
         now, waiting = self._state.now, self._state.snapshot.unbound_placeholders.every()
+        node = self._state.snapshot.nodes[placeholder.node or ""]
+        rivals = (p for p in waiting if p.live and p.shape.node_selector.matches(node.labels))
         if placeholder.created + _HOLD_SECONDS <= now and not any(
-            pod.live and fit.fits(self._freed, pod, placeholder.node or "") for pod in waiting
+            fit.fits(self._freed, pod, node.name) for pod in rivals
         ):
             return True
         self.wake_at = min(now + _HOLD_SECONDS, self.wake_at or math.inf)

@@ -22,7 +22,7 @@ MAX_TAKEN_BACK = 2
 # A node that has served this long was worth asking for, whatever becomes of it.
 _REMEMBERED_SECONDS = 12 * 3600.0
 _MAX_REMEMBERED = 32
-_REVISION_LABELS = (marks.TEMPLATE_HASH, marks.ROLLOUT_HASH, marks.RELEASED, marks.REVISION_HASH)
+_REVISION_LABELS = (marks.TEMPLATE_HASH, marks.RELEASED, marks.REVISION_HASH)
 
 
 def stored(state: GroupState) -> RequestedNodes:
@@ -42,7 +42,8 @@ def updated(
         return known
     policy = f"{state.group.policy.uid}/{state.group.policy.generation}"
     template = _templates_digest(state) or known.template
-    if known.policy != policy or known.template not in (template, ""):
+    same = template, _templates_digest(state, by_pods=True), ""
+    if known.policy != policy or known.template not in same:
         known = RequestedNodes()
     if len(known.taken_back) >= MAX_TAKEN_BACK:
         return replace(known, template=template)
@@ -85,22 +86,28 @@ def _arrivals(state: GroupState, placeholders: Sequence[Pod]) -> Iterator[Node]:
             yield node
 
 
-def _templates_digest(state: GroupState) -> str | None:
-    """Returns a digest of the members' pod templates, or None while a member has no pod."""
-    templates = [_template_revision(state.snapshot, member) for member in state.group.members]
+def _templates_digest(state: GroupState, *, by_pods: bool = False) -> str | None:
+    """Returns a digest of the members' pod templates, or None while a member has no pod.
+
+    `by_pods` takes a custom owner's template from its newest pod, as some stored records do.
+    """
+    members = state.group.members
+    templates = [_template_revision(state.snapshot, each, by_pods=by_pods) for each in members]
     return None if None in templates else marks.group_digest(repr(templates))
 
 
-def _template_revision(snapshot: Snapshot, member: Member) -> str | None:
+def _template_revision(snapshot: Snapshot, member: Member, *, by_pods: bool) -> str | None:
     live = (pod for pod in member.pods if pod.live)
     newest = max(live, key=lambda pod: (pod.created, pod.name), default=None)
     if newest is None:
         return None
-    if found := next(filter(None, map(newest.labels.get, _REVISION_LABELS)), None):
+    labels = _REVISION_LABELS if by_pods else (*_REVISION_LABELS, marks.ROLLOUT_HASH)
+    if found := next(filter(None, map(newest.labels.get, labels)), None):
         return found
     # A bare ReplicaSet has no revisions. These are the parts that a remedy would change.
-    owner = member.workload or (newest.owner and snapshot.workload(newest.namespace, newest.owner))
-    template = owner.template if owner else None
-    shape = template.shape if template else newest.shape
+    owner = member.workload
+    if owner is None and newest.owner and not by_pods:
+        owner = snapshot.workload(newest.namespace, newest.owner)
+    shape = owner.template.shape if owner and owner.template else newest.shape
     spreads = [(s.topology_key, s.max_skew, s.min_domains, s.hard) for s in shape.spreads]
     return repr((shape.requests, spreads))
