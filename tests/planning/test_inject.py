@@ -161,7 +161,7 @@ def modes(cluster):
 
 def test_a_pod_that_must_run_beside_another_gets_no_hard_constraint():
     assert modes(zones(1, 0, shape=shape(affinity=(term(ZONE, "db"),)))) == {"ScheduleAnyway"}
-    assert modes(zones(1, 0).with_volume("web-001", claim="shared")) == {"ScheduleAnyway"}
+    assert modes(zones(2, 0).with_volume("web-001", claim="shared")) == {"ScheduleAnyway"}
 
 
 @pytest.mark.parametrize(("pool", "mode"), [("system", "ScheduleAnyway"), ("new", "DoNotSchedule")])
@@ -204,3 +204,13 @@ def test_a_claim_that_nobody_has_mounted_yet_is_shared_only_by_a_replica_set(kin
     cluster = zones(1, 1, kind=kind).changing_policy(prevent=HARD)
     cluster.put(Claim(namespace=NAMESPACE, name="data", access_modes=("ReadWriteOnce",)))
     assert [c["whenUnsatisfiable"] for c in injected(cluster, claims=("data",))] == [mode]
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_a_dry_run_beside_the_old_pod_gets_what_the_real_replacement_will(kind):
+    cluster = zones(1, 0, kind=kind).changing_policy(prevent=HARD).with_volume("web-001")
+    [old] = cluster.pods()
+    new = replace(old, uid="new", node=None)
+    tried = constraints_for(cluster.snapshot, new)
+    assert tried == constraints_for(cluster.remove(old).snapshot, new)
+    assert tried[0]["whenUnsatisfiable"] == "DoNotSchedule"

@@ -94,8 +94,10 @@ class DirtySet:
         changed = len(versions) == 2
         selecting = list(self._dependencies.selecting(last))
         self.counting.update(selecting)
-        for claim in (*first.claims, *last.claims):  # Even a user's readiness can pin other pods.
-            self._mark(("claim", last.namespace, claim))
+        for name in (*first.claims, *last.claims):
+            claim = self._workload_index.snapshot.claims.find(last.namespace, name)
+            if claim and not claim.multi_node:  # Even a user's readiness can pin other pods.
+                self._mark(("claim", last.namespace, name))
         only_readiness = changed and replace(first, ready_since=last.ready_since) == last
         if only_readiness and not last.placeholder:
             if (workload := self._workload_index.workload_of(last)) is not None:

@@ -19,7 +19,7 @@ from respread.planning.scheduler.topology import NodeCriteria
 from respread.planning.workloads.overlap import AnyPolicy, holder, precedence, selector_of
 from respread.planning.workloads.owners import own_labels, top_owner
 from respread.planning.workloads.rules import default_rules, policy_rules
-from respread.planning.workloads.shared_claims import sharers
+from respread.planning.workloads.shared_claims import single_node
 
 _NOT_SPREAD = ("DaemonSet", "Job", "Node", *marks.POLICY_KINDS)
 # A StatefulSet's revision is not among these. Its pods are replaced in place, one at a time, so
@@ -159,12 +159,11 @@ def _could_be_unschedulable(snapshot: Snapshot, pod: Pod, rule: Rule) -> bool:
         volume = snapshot.volumes.get(claim.volume or "") if claim else None
         if volume and volume.node_affinity is not None:
             return True
-        # Replicas that are created together all need the node that mounts it first.
-        unused = not snapshot.mounting.on((pod.namespace, name))
+        # Not by who has it mounted: a dry run sees the old pod there, and its replacement does not.
         replicated = pod.owner and pod.owner.kind == "ReplicaSet" and _replicas(snapshot, pod) > 1
-        if claim and not claim.multi_node and unused and replicated:
+        if replicated and single_node(snapshot, pod.namespace, name):
             return True
-    if pod.shape.affinity or any(other.live for _, other in sharers(snapshot, pod)):
+    if pod.shape.affinity:
         return True
     if rule.domains or _some_node_has(snapshot, pod, rule.topology_key):
         return False

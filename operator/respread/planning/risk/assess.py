@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from respread.model.objects import Node, Pod
-from respread.model.policy import Policy, WhenSkewed
+from respread.model.policy import Inject, Policy, WhenSkewed
 from respread.model.settings import Settings
 from respread.model.snapshot import Snapshot
 from respread.planning.risk import outage
@@ -91,8 +91,10 @@ def losses_by(snapshot: Snapshot, key: str) -> list[Loss]:
 def assess(snapshot: Snapshot, losses: Sequence[Loss], settings: Settings) -> Assessment:
     """Nodes that are NotReady already are part of every loss. `snapshot` is not changed."""
     copy = outage.working_copy(snapshot)
-    for policy in snapshot.policies.every() if settings.webhook else ():
-        copy.put(policy)  # for the constraints that it injects
+    for policies in snapshot.policies.values() if settings.webhook else ():
+        if any(map(_injects_hard_constraints, policies.values())):
+            for policy in policies.values():
+                copy.put(policy)
     owners = {p.uid: outage.workload_of(copy, p) for p in copy.pods.every() if p.live}
     workloads = _workloads(snapshot, copy, owners)
     pending = [pod for pod in copy.pods.every() if not pod.node]
@@ -141,6 +143,11 @@ def assess(snapshot: Snapshot, losses: Sequence[Loss], settings: Settings) -> As
         key=lambda w: (max((i.severity for i in w.losses), default=()), w.pods), reverse=True
     )
     return Assessment(found, warnings)
+
+
+def _injects_hard_constraints(policy: AnyPolicy) -> bool:
+    hard = Inject.DO_NOT_SCHEDULE
+    return isinstance(policy, Policy) and policy.spec.prevent.inject_constraints is hard
 
 
 def _workloads(

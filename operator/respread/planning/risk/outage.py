@@ -148,7 +148,7 @@ def _replacement(snapshot: Snapshot, pod: Pod) -> Pod:
     if pod.shape.ephemeral_volumes:
         # Such a claim is named for its pod, and the next pod gets a volume of its own.
         new = replace(new, claims=tuple(c for c in new.claims if not c.startswith(f"{pod.name}-")))
-    return with_hard_constraints(snapshot, new)
+    return new if _fate(snapshot, pod) is Fate.NAME_HELD else with_hard_constraints(snapshot, new)
 
 
 def _fate(snapshot: Snapshot, pod: Pod) -> Fate:
