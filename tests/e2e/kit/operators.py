@@ -113,8 +113,14 @@ class Operators:
         if self._shared is not None:
             try:
                 wait_for(lambda: not cluster.leftovers(), "the last moves to end", 2)
+                wait_for(lambda: not self._blames_a_node(), "the failed targets to go", 2)
             except SandboxError:
                 self.retire_shared()
+
+    def _blames_a_node(self):
+        """A deleted workload's record stays for a moment, and the next test reuses node names."""
+        records = self._api.list("configmaps", SYSTEM_NAMESPACE, labels="respread.io/record")
+        return any('"failedTargets":[{' in str(each.get("data")) for each in records)
 
     def _shared_is_untouched(self):
         self._shared.thaw()
