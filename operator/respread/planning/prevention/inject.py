@@ -4,6 +4,7 @@ This runs in the webhook, so it is cheap, and what it returns must be valid on e
 Kubernetes: an invalid constraint would keep the pod from being created.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from respread.model import marks
 from respread.model.group import Rule
 from respread.model.objects import Pod
 from respread.model.policy import Inject, Policy
-from respread.model.selector import Labels, Requirement, Selector
+from respread.model.selector import Labels, Selector
 from respread.model.shape import Spread
 from respread.model.snapshot import Snapshot
 from respread.planning.scheduler.topology import NodeCriteria
@@ -35,62 +36,71 @@ _INT32_MAX = 2**31 - 1
 
 def constraints_for(snapshot: Snapshot, pod: Pod) -> list[dict[str, Any]]:
     """Returns the constraints to append to the pod's `topologySpreadConstraints`, as JSON."""
+    return [_as_json(spread) for spread in _spreads_for(snapshot, pod)]
+
+
+def with_hard_constraints(snapshot: Snapshot, pod: Pod) -> Pod:
+    """Returns the pod with those of the webhook's constraints that can keep it off a node."""
+    added = [spread for spread in _spreads_for(snapshot, pod) if spread.hard]
+    if not added:
+        return pod
+    return replace(pod, shape=replace(pod.shape, spreads=(*pod.shape.spreads, *added)))
+
+
+def _spreads_for(snapshot: Snapshot, pod: Pod) -> Iterator[Spread]:
     if pod.owner is None or pod.owner.kind in _NOT_SPREAD or pod.mirror or pod.node:
-        return []
+        return
     policy = _injecting_policy(snapshot, pod)
-    fields = _selector_fields(snapshot, pod) if policy else None
-    if policy is None or fields is None:
-        return []
-    wants_hard = policy.spec.prevent.inject_constraints is Inject.DO_NOT_SCHEDULE
-    taken = {spread.topology_key for spread in pod.shape.spreads}
-    constraints = []
+    counted = _counted_pods(snapshot, pod) if policy else None
+    if policy is None or counted is None:
+        return
+    selector, match_label_keys = counted
     rules = _rules(snapshot, policy, pod)
+    wants_hard = policy.spec.prevent.inject_constraints is Inject.DO_NOT_SCHEDULE
     # A hard constraint on another key would force pods into a domain of weight 0.
     wants_hard = wants_hard and not any(rule.closed for rule in rules)
+    taken = {spread.topology_key for spread in pod.shape.spreads}
     for rule in rules:
         # The scheduler knows no weights, and an even spread would work against them.
         if rule.weights or rule.topology_key in taken or not rule.topology_key:
             continue
         taken.add(rule.topology_key)
         hard = wants_hard and not _could_be_unschedulable(snapshot, pod, rule)
-        constraint = {
-            "topologyKey": rule.topology_key,
-            "maxSkew": _positive_int32(rule.for_pods(_replicas(snapshot, pod)).max_skew),
-            "whenUnsatisfiable": "DoNotSchedule" if hard else "ScheduleAnyway",
-            "nodeTaintsPolicy": "Honor",
-            **fields,
-        }
+        min_domains = None
         if hard and rule.min_domains and not _names_too_few_domains(pod, rule):
-            constraint["minDomains"] = _positive_int32(rule.min_domains)
-        constraints.append(constraint)
-    return constraints
-
-
-def with_hard_constraints(snapshot: Snapshot, pod: Pod) -> Pod:
-    """Returns the pod with those of the webhook's constraints that can keep it off a node."""
-    added = [
-        Spread(
-            each["topologyKey"],
-            _compiled(each["labelSelector"]),
-            max_skew=each["maxSkew"],
-            min_domains=each.get("minDomains"),
-            match_label_keys=tuple(each.get("matchLabelKeys", ())),
+            min_domains = _positive_int32(rule.min_domains)
+        yield Spread(
+            rule.topology_key,
+            selector,
+            max_skew=_positive_int32(rule.for_pods(_replicas(snapshot, pod)).max_skew),
+            hard=hard,
+            min_domains=min_domains,
+            match_label_keys=match_label_keys,
             honor_taints=True,
         )
-        for each in constraints_for(snapshot, pod)
-        if each["whenUnsatisfiable"] == "DoNotSchedule"
-    ]
-    if not added:
-        return pod
-    return replace(pod, shape=replace(pod.shape, spreads=(*pod.shape.spreads, *added)))
 
 
-def _compiled(selector: dict[str, Any]) -> Selector:
-    expressions = (
-        Requirement(each["key"], each["operator"], tuple(each.get("values", ())))
-        for each in selector.get("matchExpressions", ())
-    )
-    return Selector.of(selector.get("matchLabels", {}), *expressions)
+def _as_json(spread: Spread) -> dict[str, Any]:
+    assert spread.selector is not None
+    labels: dict[str, str] = {}
+    expressions = []
+    for r in spread.selector.requirements:
+        if r.operator == "In" and len(r.values) == 1 and r.key not in labels:
+            labels[r.key] = r.values[0]
+        else:
+            values = {"values": list(r.values)} if r.values else {}
+            expressions.append({"key": r.key, "operator": r.operator, **values})
+    selector = {"matchLabels": labels, "matchExpressions": expressions}
+    constraint = {
+        "topologyKey": spread.topology_key,
+        "maxSkew": spread.max_skew,
+        "whenUnsatisfiable": "DoNotSchedule" if spread.hard else "ScheduleAnyway",
+        "nodeTaintsPolicy": "Honor" if spread.honor_taints else "Ignore",
+        "labelSelector": {name: part for name, part in selector.items() if part},
+        "matchLabelKeys": list(spread.match_label_keys),
+        "minDomains": spread.min_domains,
+    }
+    return {name: value for name, value in constraint.items() if value}
 
 
 def _injecting_policy(snapshot: Snapshot, pod: Pod) -> Policy | None:
@@ -188,28 +198,16 @@ def _names_too_few_domains(pod: Pod, rule: Rule) -> bool:
     return len(allowed) < (rule.min_domains or 0)
 
 
-def _selector_fields(snapshot: Snapshot, pod: Pod) -> dict[str, Any] | None:
+def _counted_pods(snapshot: Snapshot, pod: Pod) -> tuple[Selector, tuple[str, ...]] | None:
     """Returns labelSelector and matchLabelKeys, or None if no label identifies the workload."""
-    revision = [key for key in _REVISION_KEYS if key in pod.labels]
+    revision = tuple(key for key in _REVISION_KEYS if key in pod.labels)
     if pod.owner and pod.owner.kind != "ReplicaSet":
-        revision = []
+        revision = ()
     selector = _workload_selector(snapshot, pod)
     # A key may be in the selector or in `matchLabelKeys`, never in both.
-    requirements = [r for r in selector.requirements if r.key not in revision]
-    if not requirements:
-        exact = {key: pod.labels[key] for key in revision}
-        return {"labelSelector": {"matchLabels": exact}} if exact else None
-    labels: dict[str, str] = {}
-    expressions = []
-    for r in requirements:
-        if r.operator == "In" and len(r.values) == 1 and r.key not in labels:
-            labels[r.key] = r.values[0]
-        else:
-            values = {"values": list(r.values)} if r.values else {}
-            expressions.append({"key": r.key, "operator": r.operator, **values})
-    wire = {"matchLabels": labels, "matchExpressions": expressions}
-    fields: dict[str, Any] = {"labelSelector": {k: part for k, part in wire.items() if part}}
-    return fields | ({"matchLabelKeys": revision} if revision else {})
+    if requirements := tuple(r for r in selector.requirements if r.key not in revision):
+        return Selector(requirements), revision
+    return (Selector.of({key: pod.labels[key] for key in revision}), ()) if revision else None
 
 
 def _workload_selector(snapshot: Snapshot, pod: Pod) -> Selector:
