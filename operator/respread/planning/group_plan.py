@@ -156,7 +156,7 @@ def assemble(evaluation: Evaluation, fleet: FleetState) -> GroupPlan:
         name=group.name,
         workloads=tuple(member.ref for member in group.members),
         reason=Reason.SHADOWED,
-        message=_to_take_over(group.policy.name, group.shadowed_by or ""),
+        message=_to_take_over(group.policy.name, group.shadowed_by) if group.shadowed_by else "",
         pods=solution.pods,
         pending=solution.pending,
         measures=solution.measures,

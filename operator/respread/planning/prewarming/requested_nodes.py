@@ -42,8 +42,9 @@ def updated(
         return known
     policy = f"{state.group.policy.uid}/{state.group.policy.generation}"
     template = _templates_digest(state) or known.template
-    same = template, _templates_digest(state, by_pods=True), ""
-    if known.policy != policy or known.template not in same:
+    same = known.template in (template, "")
+    same = same or known.template == _templates_digest(state, by_pods=True)
+    if known.policy != policy or not same:
         known = RequestedNodes()
     if len(known.taken_back) >= MAX_TAKEN_BACK:
         return replace(known, template=template)

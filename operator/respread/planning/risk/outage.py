@@ -106,12 +106,11 @@ def batches(snapshot: Snapshot, pods: Iterable[Pod]) -> list[Batch]:
         if pod.node and (_of_its_node(pod) or pod.released):
             continue
         like = (pod.namespace, pod.owner or pod.name, pod.shape, *pod.labels.items(), pod.claims)
-        new = pod
+        new, fate = pod, _fate(snapshot, pod)
         if pod.node:
             if like not in newborn:
-                newborn[like] = _replacement(snapshot, pod)
+                newborn[like] = _replacement(snapshot, pod, fate)
             new = newborn[like]
-        fate = _fate(snapshot, pod)
         key = (*like[:2], new.shape, frozenset(new.labels.items()), new.claims, fate)
         if key not in found:
             found[key] = Batch(workload_of(snapshot, pod), new, fate)
@@ -143,12 +142,12 @@ def takes_the_control_plane(snapshot: Snapshot, lost: Iterable[Node]) -> bool:
     return down > 0 and 2 * down >= count(snapshot.nodes.values())
 
 
-def _replacement(snapshot: Snapshot, pod: Pod) -> Pod:
+def _replacement(snapshot: Snapshot, pod: Pod, fate: Fate) -> Pod:
     new = successor(snapshot, pod)
     if pod.shape.ephemeral_volumes:
         # Such a claim is named for its pod, and the next pod gets a volume of its own.
         new = replace(new, claims=tuple(c for c in new.claims if not c.startswith(f"{pod.name}-")))
-    return new if _fate(snapshot, pod) is Fate.NAME_HELD else with_hard_constraints(snapshot, new)
+    return new if fate is Fate.NAME_HELD else with_hard_constraints(snapshot, new)
 
 
 def _fate(snapshot: Snapshot, pod: Pod) -> Fate:
