@@ -9,7 +9,7 @@ from respread.sandbox.waiting import wait_for
 
 
 def cpu_seconds(pid: int) -> float:
-    """User and system time, of all threads. /proc rounds it to a fifth of an idle minute's."""
+    """User and system time, of all threads. /proc's steps of 0.01 s are too coarse at rest."""
     clock = ctypes.c_int()
     if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
         raise OSError(error, os.strerror(error))

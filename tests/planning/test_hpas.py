@@ -203,10 +203,7 @@ COLLECTOR = owner("OpenTelemetryCollector", "otel", "opentelemetry.io/v1beta1")
 
 @pytest.mark.parametrize(("replicas", "blocked"), [(3, True), (1, False)])
 def test_an_hpa_on_the_owner_counts_for_the_deployment_that_it_scales(replicas, blocked):
-    cluster = hosts(3, 0, 0, max_unavailable=0, owner=COLLECTOR)
-    cluster.with_workload("allocator", {"n1": 1}, owner=COLLECTOR)
-    counts = {"current_replicas": replicas, "desired_replicas": replicas}
-    cluster.put(hpa(reading("memory", 85), workload=COLLECTOR.qualified, **counts))
+    cluster = under_the_owners_hpa(replicas).with_workload("allocator", {"n1": 1}, owner=COLLECTOR)
     assert surges(cluster) is not blocked
 
 
