@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from respread.model import marks
 from respread.model.group import Rule
-from respread.planning.prewarming.demand import Demand, Need
+from respread.planning.prewarming.demand import Need
+from respread.planning.prewarming.on_demand import OnDemand
 from respread.planning.solver.evacuation import evacuate
 from respread.planning.solver.group_state import GroupState
 
@@ -29,7 +30,7 @@ def merged(needs: Sequence[Need], evacuation: Sequence[Need]) -> list[Need]:
     return list(found.values())
 
 
-def evacuation_needs(state: GroupState, demand: Demand) -> list[Need]:
+def evacuation_needs(state: GroupState, demand: OnDemand) -> list[Need]:
     """Returns what the group's evacuees need in each domain."""
     if not state.evacuees:
         return []

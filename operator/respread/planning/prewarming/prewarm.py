@@ -15,8 +15,10 @@ from respread.model.units import timestamp
 from respread.planning.moves import guards
 from respread.planning.moves.blockers import MoveBlocker, some
 from respread.planning.prewarming import requested_nodes
-from respread.planning.prewarming.demand import Demand, Need
+from respread.planning.prewarming.always import Always
+from respread.planning.prewarming.demand import Need
 from respread.planning.prewarming.evacuation import evacuation_needs, merged
+from respread.planning.prewarming.on_demand import OnDemand
 from respread.planning.prewarming.placeholders import PlaceholderFactory
 from respread.planning.solver.group_state import GroupState
 from respread.planning.solver.solve import Solution
@@ -40,13 +42,15 @@ def prewarm(state: GroupState, solution: Solution) -> Prewarming:
         return Prewarming(requested_nodes=_if_changed(state, RequestedNodes()))
     factory = PlaceholderFactory(state.snapshot, group, group.template)
     own = placeholders_of(state.snapshot, group)
-    demand = Demand(state, group.template, factory, own)
+    demand: Always | OnDemand
     evacuation: list[Need] = []
     if mode is PrewarmMode.ALWAYS:
-        needs = demand.always()
+        demand = Always(state, group.template, factory, own)
+        needs = demand.needs()
     else:
+        demand = OnDemand(state, group.template, factory, own)
         evacuation = evacuation_needs(state, demand)
-        needs = merged(demand.on_demand(solution), evacuation)
+        needs = merged(demand.needs(solution), evacuation)
 
     in_use = {move.placeholder for move in state.in_flight if move.placeholder}
     free = _most_useful_first([p for p in own if p.live and p.name not in in_use], solution)
