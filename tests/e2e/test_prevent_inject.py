@@ -3,10 +3,11 @@
 import pytest
 
 from respread.kube.resources.webhook import PROBE_ANSWER, PROBE_POD
-from tests.e2e.kit import HOST, ZONE, deployment, policy, wait_for
+from tests.e2e.kit import HOST, ZONE, deployment, policy, stateful_set, wait_for
 from tests.e2e.kit.moves import PREFERS_A
 from tests.e2e.kit.outcomes import evictions, settle
 from tests.e2e.kit.readers import pod_writes
+from tests.e2e.risk_cases import mounting, volume
 
 
 def inject(cluster, how, constraints=(ZONE,)):
@@ -40,6 +41,26 @@ def test_pods_are_born_spread_and_a_rolling_update_needs_no_move(cluster, operat
     assert (len(seen.created), evictions(operator), pod_writes(operator)) == (12, [], [])
     assert {constraints_of(pod)[ZONE]["whenUnsatisfiable"] for pod in cluster.pods()} == {how}
     assert not constraints_of(cluster.get("deployments", "web")["spec"]["template"])
+
+
+def test_only_replicas_that_share_a_disk_lose_the_hard_constraint(cluster, operator):
+    cluster.add_zones("ab")
+    for name in ("shared", "data-web-0", "data-web-1"):
+        disk, claim = volume(name, "ab", "ReadWriteOnce")
+        del disk["spec"]["nodeAffinity"]
+        cluster.apply(disk, claim)
+    inject(cluster, "DoNotSchedule")
+    own = {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim["spec"]}]}
+
+    def second_pod_gets(**options):
+        cluster.apply(stateful_set("web", replicas=2, **options))
+        cluster.wait_available("web", "StatefulSet")
+        return constraints_of(cluster.get("pods", "web-1"))[ZONE]["whenUnsatisfiable"]
+
+    assert second_pod_gets(spec=own) == "DoNotSchedule"
+    cluster.delete("statefulsets", "web")
+    wait_for(lambda: not cluster.pods(terminating=True), "the pods to go")
+    assert second_pod_gets(pod_spec=mounting("shared")) == "ScheduleAnyway"
 
 
 def test_a_pods_own_constraint_stays_as_it_is(cluster, operator):

@@ -197,20 +197,33 @@ def test_min_domains_is_left_out_if_the_pod_names_fewer(fields, min_domains):
     assert [c.get("minDomains") for c in injected(cluster)] == [min_domains]
 
 
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "ReplicationController"])
 @pytest.mark.parametrize(
-    ("kind", "mode"), [("Deployment", "ScheduleAnyway"), ("StatefulSet", "DoNotSchedule")]
+    ("access", "mode"), [("ReadWriteOnce", "ScheduleAnyway"), ("ReadWriteMany", "DoNotSchedule")]
 )
-def test_a_claim_that_nobody_has_mounted_yet_is_shared_only_by_a_replica_set(kind, mode):
+def test_replicas_share_a_claim_even_if_none_has_mounted_it_yet(kind, access, mode):
     cluster = zones(1, 1, kind=kind).changing_policy(prevent=HARD)
-    cluster.put(Claim(namespace=NAMESPACE, name="data", access_modes=("ReadWriteOnce",)))
+    cluster.put(Claim(namespace=NAMESPACE, name="data", access_modes=(access,)))
     assert [c["whenUnsatisfiable"] for c in injected(cluster, claims=("data",))] == [mode]
 
 
-@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
-def test_a_dry_run_beside_the_old_pod_gets_what_the_real_replacement_will(kind):
-    cluster = zones(1, 0, kind=kind).changing_policy(prevent=HARD).with_volume("web-001")
-    [old] = cluster.pods()
-    new = replace(old, uid="new", node=None)
-    tried = constraints_for(cluster.snapshot, new)
+@pytest.mark.parametrize(
+    ("kind", "layout", "claim", "mode"),
+    [
+        ("Deployment", (1, 0), "data", "DoNotSchedule"),
+        ("Deployment", (1, 1), "data", "ScheduleAnyway"),
+        ("StatefulSet", (1, 0), "data", "DoNotSchedule"),
+        ("StatefulSet", (1, 1), "data", "ScheduleAnyway"),
+        ("StatefulSet", (1, 1), None, "DoNotSchedule"),
+    ],
+)
+def test_a_dry_run_beside_the_old_pod_gets_what_its_replacement_will(kind, layout, claim, mode):
+    cluster = zones(*layout, kind=kind).changing_policy(prevent=HARD)
+    for pod in cluster.pods():
+        cluster.with_volume(pod.name, claim=claim)
+    old = cluster.pods()[0]
+    identity = {marks.POD_NAME: old.name} if kind == "StatefulSet" else {}
+    new = replace(old, uid="new", node=None, labels={**old.labels, **identity})
+    tried = constraints_for(cluster.snapshot, replace(new, name="respread-dry-run"))
     assert tried == constraints_for(cluster.remove(old).snapshot, new)
-    assert tried[0]["whenUnsatisfiable"] == "DoNotSchedule"
+    assert tried[0]["whenUnsatisfiable"] == mode

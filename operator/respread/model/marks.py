@@ -26,8 +26,9 @@ TEMPLATE_HASH = "pod-template-hash"
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 ROLLOUT_HASH = "rollouts-pod-template-hash"  # of an Argo Rollout
 REVISION_HASH = "controller-revision-hash"
+POD_NAME = "statefulset.kubernetes.io/pod-name"
 # A StatefulSet gives each pod its own value of these labels.
-POD_IDENTITY = ("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index")
+POD_IDENTITY = (POD_NAME, "apps.kubernetes.io/pod-index")
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 # Set by users, as an annotation or a label of a pod, a workload or a namespace.

@@ -18,9 +18,8 @@ from respread.model.shape import Spread
 from respread.model.snapshot import Snapshot
 from respread.planning.scheduler.topology import NodeCriteria
 from respread.planning.workloads.overlap import AnyPolicy, holder, precedence, selector_of
-from respread.planning.workloads.owners import own_labels, top_owner
+from respread.planning.workloads.owners import REPLACING_KINDS, own_labels, top_owner
 from respread.planning.workloads.rules import default_rules, policy_rules
-from respread.planning.workloads.shared_claims import single_node
 
 _NOT_SPREAD = ("DaemonSet", "Job", "Node", *marks.POLICY_KINDS)
 # A StatefulSet's revision is not among these. Its pods are replaced in place, one at a time, so
@@ -170,8 +169,7 @@ def _could_be_unschedulable(snapshot: Snapshot, pod: Pod, rule: Rule) -> bool:
         if volume and volume.node_affinity is not None:
             return True
         # Not by who has it mounted: a dry run sees the old pod there, and its replacement does not.
-        replicated = pod.owner and pod.owner.kind == "ReplicaSet" and _replicas(snapshot, pod) > 1
-        if replicated and single_node(snapshot, pod.namespace, name):
+        if claim and not claim.multi_node and _shared_by_replicas(snapshot, pod, name):
             return True
     if pod.shape.affinity:
         return True
@@ -181,6 +179,14 @@ def _could_be_unschedulable(snapshot: Snapshot, pod: Pod, rule: Rule) -> bool:
     nodes, selects = snapshot.nodes.values(), NodeCriteria.of(pod.shape).selects
     unknown_key = bool(nodes) and not any(rule.topology_key in node.labels for node in nodes)
     return unknown_key or any(map(selects, nodes))
+
+
+def _shared_by_replicas(snapshot: Snapshot, pod: Pod, claim: str) -> bool:
+    if pod.owner is None or (pod.owner.api_version, pod.owner.kind) not in REPLACING_KINDS:
+        return False
+    # The claims that are made for one pod have its name in theirs. A dry run has another name.
+    name = pod.labels.get(marks.POD_NAME, pod.name)
+    return not (name and name in claim) and _replicas(snapshot, pod) > 1
 
 
 def _names_too_few_domains(pod: Pod, rule: Rule) -> bool:

@@ -9,7 +9,7 @@ from respread.model.objects import Pod
 from respread.model.snapshot import Snapshot
 
 
-def single_node(snapshot: Snapshot, namespace: str, name: str) -> bool:
+def _single_node(snapshot: Snapshot, namespace: str, name: str) -> bool:
     """Whether only one node at a time can mount the claim."""
     claim = snapshot.claims.find(namespace, name)
     if claim is None or claim.multi_node:
@@ -24,6 +24,6 @@ def single_node(snapshot: Snapshot, namespace: str, name: str) -> bool:
 def sharers(snapshot: Snapshot, pod: Pod) -> Iterator[tuple[str, Pod]]:
     """Yields each such claim of the pod, with each other bound pod that uses it."""
     for name in pod.claims:
-        if single_node(snapshot, pod.namespace, name):
+        if _single_node(snapshot, pod.namespace, name):
             users = snapshot.mounting.on((pod.namespace, name)).values()
             yield from ((name, user) for user in users if user.uid != pod.uid)
