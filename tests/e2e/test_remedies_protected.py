@@ -84,6 +84,13 @@ CASES = [
         first=[do.storage("data")],
     ),
     Case(
+        "which only one node can mount",
+        [Remedy("use a ReadWriteMany volume", ON_A_NEW_CLAIM)],
+        pods={"pod_spec": mounting("data")},
+        policy=VOLUMES,
+        first=[do.storage("data", mode="ReadWriteOnce")],
+    ),
+    Case(
         "has a system-critical priority",
         allowing("SystemCritical"),
         pods={"pod_spec": {"priorityClassName": "system-cluster-critical"}},

@@ -8,6 +8,7 @@ from respread.model.reasons import Reason
 from tests.decode.wire_objects import decoded
 from tests.planning.builders import LONG_AGO, NAMESPACE, plan_for, shape, zones
 from tests.planning.test_fleet import following, settle
+from tests.planning.test_pending import outage
 
 
 def allowing(cluster, *more):
@@ -77,3 +78,24 @@ def test_a_plan_follows_the_readiness_of_another_user_of_the_claim():
         cluster.changing_pods("reader", ready_since=ready_since)
         settle(fleet)
         assert len(fleet.group_plan(NAMESPACE, "Deployment/web").moves) == moves
+
+
+@pytest.mark.parametrize(("terminating", "moves"), [(False, False), (True, True)])
+def test_a_pod_stays_while_one_on_another_node_waits_to_take_its_disk(terminating, moves):
+    cluster = allowing(zones((2, 0, 0), keys=(HOSTNAME,), kind="StatefulSet"))
+    cluster.with_workload("backup", {"a3": 2})
+    cluster.changing_pods("backup", ready_since=None, terminating=terminating)
+    for pod, other in zip(cluster.pods(), cluster.pods("backup"), strict=True):
+        mount(cluster, pod, f"data-{pod.name}")
+        cluster.put(replace(other, claims=(f"data-{pod.name}",)))
+    plan = plan_for(cluster)
+    assert (plan.may_move, "with backup-" in plan.message) == (moves, not moves)
+
+
+def test_the_message_names_the_claim_that_keeps_a_pending_pod_from_being_bound():
+    cluster = outage((1, 0), 1, 1, "ScheduleAnyway").with_full("a1")
+    for pod in cluster.pods(on="a1") + cluster.pods(on=None):
+        mount(cluster, pod, "shared")
+    plan = plan_for(cluster.with_settings(allow_binding=True))
+    assert (plan.reason, plan.bindings) == (Reason.PODS_PENDING, ())
+    assert "shares PersistentVolumeClaim shared, which only one node can mount" in plan.message

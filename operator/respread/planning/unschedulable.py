@@ -16,6 +16,7 @@ from respread.planning.scheduler.topology import NodeCriteria, unavailable
 from respread.planning.scheduler.view import View
 from respread.planning.solver.explain import domains_named
 from respread.planning.solver.in_flight import as_scheduled
+from respread.planning.workloads.protections import by_shared_claim
 
 _NODES_SAMPLED = 64
 _SEE_EVENTS = "see the pod's Events for the scheduler's reason"
@@ -63,6 +64,8 @@ def pending_pods(view: View, group: Group) -> PendingPods | None:
     bindable = would_bind(view, pod, WhenSkewed.SCHEDULE_ANYWAY, counts)
     if bindable:
         remedy += ", or set spec.pending.whenSkewed: ScheduleAnyway to bind such pods elsewhere"
+    elif shared := by_shared_claim(view.snapshot, pod):
+        cause, remedy = f"{cause}. It also {shared.why}", shared.remedy
     return PendingPods(f"{opening}: {cause}. {sentence(remedy)}", bindable)
 
 

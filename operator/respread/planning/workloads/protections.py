@@ -175,11 +175,11 @@ def _loose_host_path(snapshot: Snapshot, pod: Pod) -> str | None:
 
 
 def by_shared_claim(snapshot: Snapshot, pod: Pod) -> Protection | None:
-    """Protects a pod whose volume would stay attached to its node, for another pod there."""
-    beside = [(name, p.name) for name, p in sharers(snapshot, pod) if p.node == pod.node]
-    if not beside:
+    """Protects a pod whose volume another pod would keep on its node, or is waiting to take."""
+    users = [(name, p.name) for name, p in sharers(snapshot, pod) if p.live or p.node == pod.node]
+    if not users:
         return None
-    claim, other = min(beside)
+    claim, other = min(users)
     return Protection(
         f"shares PersistentVolumeClaim {claim}, which only one node can mount, with {other}",
         "give each pod a claim of its own, or use a ReadWriteMany volume",
