@@ -98,6 +98,15 @@ def test_a_placeholder_gives_way_to_a_binding_that_needs_its_room(room, allowed,
         assert wanted(cluster) == ONE_EACH
 
 
+@pytest.mark.parametrize(("cpu", "kept"), [("1", "abc"), ("100m", "c")])
+def test_a_waiting_placeholder_gives_way_only_if_it_could_take_a_bindings_room(cpu, kept):
+    cluster = zones(2, 2, 0, shape=shape(spreads=(hard(ZONE),)))
+    cluster.with_settings(allow_binding=True).with_room("a1", 2).with_room("b1", 2)
+    reconcile(warming(cluster, "Always", resources={"cpu": cpu}))
+    waiting(cluster.with_not_ready("c1"), 2, "ScheduleAnyway")
+    assert (len(plan_for(cluster).bindings), sorted(wanted(cluster))) == (2, list(kept))
+
+
 def test_a_placeholder_gives_way_neither_while_it_is_new_nor_to_another_placeholder():
     cluster = outage_with_pending_pods(1, created=NOW)
     later = plan_for(cluster).wake_at

@@ -66,16 +66,25 @@ class Always(Demand):
         """Returns the domains where Pending pods are to be bound in the placeholder's room."""
         state = self._state
 
-        def planned(view: View) -> Counter[str | None]:
-            made = bindings(view, self._group, state.now).bindings
-            return Counter(self._domain_of(binding.node, key) for binding in made)
+        def targets(view: View) -> list[str]:
+            return [binding.node for binding in bindings(view, self._group, state.now).bindings]
 
-        if not (state.settings.allow_binding and (due := planned(self._freed))):
+        if not (state.settings.allow_binding and (nodes := targets(self._freed))):
             return set()
         held = {self._domain_of(pod.node, key): pod for pod in self._own if pod.live}
-        anyway = planned(state.view)
+        due = Counter(self._domain_of(node, key) for node in nodes)
+        anyway = Counter(self._domain_of(node, key) for node in targets(state.view))
         short = due - anyway if anyway.total() < due.total() else Counter()
-        return {d for d in due if d and (d not in held or (short[d] and self._may_leave(held[d])))}
+
+        def needed(domain: str) -> bool:
+            if domain in held:
+                return bool(short[domain]) and self._may_leave(held[domain])
+            # One that is too large for that room goes on asking the autoscaler for a node.
+            prefix = self._factory.prefix(key, domain)
+            waiting = [pod for pod in self._own if pod.live and pod.name.startswith(prefix)]
+            return not waiting or any(fit.fits(self._freed, waiting[0], node) for node in nodes)
+
+        return set(filter(needed, filter(None, due)))
 
     def _may_leave(self, placeholder: Pod) -> bool:
         """Whether its room would go to a binding. Two groups could swap placeholders for ever."""
