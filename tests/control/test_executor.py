@@ -269,6 +269,20 @@ async def test_a_replacement_is_not_kept_on_a_node_that_will_delete_it(lead, tim
     assert leader.only("evict") == evicted
 
 
+@pytest.mark.parametrize("timed", [False, True])
+@on_virtual_time
+async def test_no_pod_is_evicted_for_a_target_that_has_since_got_such_a_taint(lead, timed):
+    toleration = Toleration("maintenance", "Exists", effect="NoExecute", timed=timed)
+    cluster = with_move(
+        zones(4, 0, shape=shape(tolerations=(toleration,))), Strategy.EVICT, Step.STARTING
+    )
+    leader = lead(cluster)
+    leader.execute()
+    cluster.with_taint("b1", "maintenance", "NoExecute")
+    await sleep(1)
+    assert leader.only("evict") == ([] if timed else [("evict", OLD)])
+
+
 @on_virtual_time
 async def test_no_pod_is_evicted_whose_claim_another_has_just_mounted(lead):
     cluster = with_move(zones(4, 0), Strategy.EVICT, Step.STARTING).with_volume(OLD)

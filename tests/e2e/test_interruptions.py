@@ -6,7 +6,7 @@ import pytest
 
 from respread.model.marks import DELETION_COST, RELEASED
 from respread.sandbox.builders import budget, deployment, policy, stateful_set
-from respread.sandbox.objects import ZONE
+from respread.sandbox.objects import ZONE, node_of
 from respread.sandbox.waiting import wait_for
 from tests.e2e.kit.moves import PREFERS_A, mid_surge, names, wait_steps
 from tests.e2e.kit.outcomes import evictions, settle
@@ -126,6 +126,24 @@ def test_a_lost_target_node(cluster, operator, loss):
     cluster.add_node("b2", "b")
     settle(cluster, [2, 2])
     assert seen.dip == 0
+
+
+def test_a_target_node_that_will_delete_the_replacement_in_a_while(cluster, operator):
+    timed = {
+        "key": "maintenance",
+        "operator": "Exists",
+        "effect": "NoExecute",
+        "tolerationSeconds": 600,
+    }
+    web = deployment(replicas=4, soft=ZONE, pod_spec={"tolerations": [timed]})
+    seen, originals = mid_surge(cluster, web)
+    cluster.nodes.taint("b1", "maintenance:NoExecute")
+    wait_undone(cluster, "b1 has the taint maintenance:NoExecute")
+    wait_for(lambda: names(cluster.pods()) == originals, "only the originals")
+    cluster.release_readiness()
+    cluster.add_node("b2", "b")
+    settle(cluster, [2, 2])
+    assert (set(map(node_of, cluster.pods())), seen.dip) == ({"a1", "b2"}, 0)
 
 
 def mid_eviction(cluster):

@@ -20,6 +20,7 @@ OWN_CLAIMS = {
 }
 VOLUMES = {"rebalance": {"allow": ["PersistentVolumes"]}}
 ONLY_A = {"pod_spec": {"nodeSelector": {"special": "yes"}}}
+LASTING = {"key": "maintenance", "operator": "Exists", "effect": "NoExecute"}
 SPECIAL = {"labels": {"special": "yes"}}
 
 
@@ -120,6 +121,15 @@ UNCOUNTED = [
     for cause, layout in [("are not counted", "a1 c1"), ("only by not counting", "c1 c1")]
 ]
 UNCOUNTED += [
+    Case(
+        "no node is left where they may stay",
+        [
+            Remedy("Remove it", do.together(do.untaint("a1"), do.untaint("b1"))),
+            Remedy("remove tolerationSeconds", do.redeploy(pod_spec={"tolerations": [LASTING]})),
+        ],
+        {name: {"taints": ["maintenance:NoExecute"]} for name in ("a1", "b1")},
+        pods={"pod_spec": {"tolerations": [LASTING | {"tolerationSeconds": 3600}]}},
+    ),
     Case(
         "which cannot take pods (cordoned)",
         [

@@ -1,8 +1,11 @@
 """A node whose taint the pods tolerate only for a time takes none of them."""
 
 import pytest
+from msgspec.structs import replace
 
+from respread.model.marks import ZONE
 from respread.model.policy import Steering
+from respread.model.reasons import Reason
 from respread.model.shape import Toleration
 from tests.decode.wire_objects import container, shape
 from tests.planning.builders import plan_for, zones
@@ -46,3 +49,38 @@ def test_a_key_of_kubernetes_own_domain_is_no_exception():
 def test_the_advice_is_to_remove_the_time_since_one_more_toleration_would_not_help():
     [advice] = [a for a in plan_for(tolerating([TIMED], 2, 2, 0)).advice if "maintenance" in a]
     assert advice.endswith("there, remove tolerationSeconds from the toleration of maintenance.")
+
+
+def pooled_with_a_canary(*counts, on):
+    """Zone c counts, since the canary's pod tolerates its taint for good."""
+    spread = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
+    spreads = [spread | {"labelSelector": {"matchLabels": {"app": "web"}}}]
+    cluster = tolerating([TIMED], *counts, topologySpreadConstraints=spreads)
+    cluster.changing_policy(constraints=[])
+    lasting = replace(
+        cluster.pods()[0].shape, tolerations=shape(tolerations=[FOR_EVER]).tolerations
+    )
+    labels = {"app": "web", "track": "canary"}
+    return cluster.with_workload("canary", {on: 1}, shape=lasting, labels=labels)
+
+
+def test_only_those_pods_of_a_group_that_can_stay_on_such_a_node_go_there():
+    moves = plan_for(pooled_with_a_canary(3, 1, 0, on="b1")).moves
+    assert [move.pod[:6] for move in moves if move.target == "c1"] == ["canary"]
+
+
+def test_the_skew_that_remains_is_put_down_to_the_taint():
+    plan = plan_for(pooled_with_a_canary(4, 3, 0, on="c1"))
+    assert (plan.moves, plan.reason) == ((), Reason.CONSTRAINTS_CONFLICT)
+    assert "tolerates the taint maintenance there only for a time" in plan.message
+
+
+@pytest.mark.parametrize(
+    ("tolerations", "remedy"), [([TIMED], "remove tolerationSeconds"), ([], "add tolerations")]
+)
+def test_a_restart_is_not_advised_where_every_node_has_the_taint(tolerations, remedy):
+    cluster = tolerating(tolerations, 4, 0, 0)
+    for node in ("a1", "b1"):
+        cluster.with_taint(node, "maintenance", "NoExecute")
+    message = plan_for(cluster).message
+    assert f"node a1 has the taint maintenance:NoExecute. Remove it, or {remedy}" in message

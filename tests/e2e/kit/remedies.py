@@ -85,6 +85,10 @@ def taint(name, key):
     return lambda site: site.nodes.taint(site.host(name), key)
 
 
+def untaint(name):
+    return edit_node(name, {"spec": {"taints": None}})
+
+
 def cordon(name, cordoned=True):
     return edit_node(name, {"spec": {"unschedulable": cordoned}})
 

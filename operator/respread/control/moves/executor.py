@@ -275,7 +275,8 @@ class MoveExecutor:
         fleet = self._context.fleet
         # Undoing an evacuation for the sake of skew would only hold the drain up.
         landed = self._context.snapshot.nodes.get(node)
-        evacuated = move.evacuation and landed and node != move.source and not unavailable(landed)
+        lasts = landed and not (unavailable(landed) or observed.deleting_taint(landed))
+        evacuated = move.evacuation and lasts and node != move.source
         while node != move.target and not evacuated and not self._as_good(node):
             await self._catch_up()
             if self._as_good(node):

@@ -6,14 +6,16 @@ from msgspec.structs import replace
 
 from respread.model import marks
 from respread.model.keys import GroupKey, is_cluster_policy
-from respread.model.objects import Owner, Pod, Workload
+from respread.model.objects import Node, Owner, Pod, Workload
 from respread.model.policy import Policy, Steering, Strategy
 from respread.model.records import Move
+from respread.model.shape import Taint
 from respread.model.snapshot import Snapshot
-from respread.planning.scheduler.topology import unavailable
+from respread.planning.scheduler.topology import NodeCriteria, unavailable
 from respread.planning.workloads.owners import REPLACING_KINDS
 from respread.planning.workloads.protections import marked_above
 from respread.planning.workloads.recognition import made_since, new_pod_of
+from respread.planning.workloads.replacement import successor
 
 
 def scaled_through(workload: Owner, owner: Owner) -> Owner:
@@ -160,8 +162,21 @@ class ObservedMove:
 
     def lost_target(self) -> str | None:
         node = self._snapshot.nodes.get(name := self.move.target)
-        state = "gone" if node is None else unavailable(node)
-        return state and f"node {name} is {state}"
+        if node is None:
+            return f"node {name} is gone"
+        if state := unavailable(node):
+            return f"node {name} is {state}"
+        taint = self.deleting_taint(node)
+        return f"node {name} has the taint {taint.key}:{taint.effect}" if taint else None
+
+    def deleting_taint(self, node: Node) -> Taint | None:
+        """A taint for which the replacement would be deleted from the node, sooner or later."""
+        if not node.taints:
+            return None
+        new = self.replacement
+        if new is None and (old := self.old):
+            new = successor(self._snapshot, replace(old, owner=self.move.owner))
+        return NodeCriteria.of(new.shape).deleting_taint(node) if new else None
 
     def _provokes_scale_ups(self) -> bool:
         """Whether the surge is blamed for an HPA scale-up, and can still be undone."""

@@ -113,6 +113,8 @@ class NodeCriteria(Struct, frozen=True, cache_hash=True):
 
     def deleting_taint(self, node: Node) -> Taint | None:
         """A NoExecute taint for which such a pod would be deleted, sooner or later."""
+        if not node.taints:
+            return None
         return next((t for t in self.barring_taints(node) if t.effect == "NoExecute"), None)
 
     def _stays_under(self, taint: Taint) -> bool:

@@ -185,7 +185,7 @@ class CandidateNodes:
         return found
 
     def _admits(self, node: Node) -> bool:
-        if not kubelet_accepts(node, self._pod.shape):
+        if not kubelet_accepts(node, self._pod.shape) or self._criteria.deleting_taint(node):
             return False
         waived = self._search.waived
         for refusal in self._filters.static_refusals(node):

@@ -62,6 +62,7 @@ class TopologyDomains:
         by_default: bool = False,
     ) -> None:
         self.keys = (*rule_keys, colocate) if colocate else rule_keys
+        self.criteria = all_criteria
         selected = list(_selected(nodes, all_criteria))
         # As in the scheduler, a node that lacks one key is left out under all of them.
         needed = {key for key in rule_keys if any(w and key in n.labels for n, w in selected)}

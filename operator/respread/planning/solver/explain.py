@@ -10,7 +10,7 @@ from respread.model.plan import Blocker, Measure
 from respread.model.policy import PrewarmMode
 from respread.model.reasons import Reason
 from respread.planning.scheduler.fit import Filter, filters, refusals
-from respread.planning.scheduler.topology import unavailable
+from respread.planning.scheduler.topology import NodeCriteria, unavailable
 from respread.planning.solver.move_order import WORK_BUDGET
 from respread.planning.solver.search import improve
 from respread.planning.solver.search_state import SearchMove, SearchState
@@ -264,11 +264,14 @@ class BlockerAnalysis:
         view.remove(pod)
         replacement = successor(view.snapshot, pod)
         refused = refusals(view, replacement, target)
-        causes = [r for r in refused if r.filter is not Filter.RESOURCES]
+        causes = [r.message for r in refused if r.filter is not Filter.RESOURCES]
+        node = view.node(target)
+        if node and (taint := NodeCriteria.of(replacement.shape).deleting_taint(node)):
+            causes.append(f"it tolerates the taint {taint.key} there only for a time")
         if causes:
             return Blocker(
                 Reason.CONSTRAINTS_CONFLICT,
-                f"{opening}, as {causes[0].message}. Relax that rule, or add a node that meets it.",
+                f"{opening}, as {causes[0]}. Relax that rule, or add a node that meets it.",
             )
         return Blocker(
             Reason.CONSTRAINTS_CONFLICT,

@@ -132,6 +132,9 @@ class SearchState:
         own, node = self.filters(pod), self.node(target)
         if not self._waives(own.node_refusals(node)):
             return None
+        # The node is in a domain if any of the group's pods tolerates the taint for good.
+        if node.taints and NodeCriteria.of(self.replacement(pod).shape).deleting_taint(node):
+            return None
         instead = beside = self._waives(own.replica_refusals(node))
         if own.depends_on_replicas:
             home = self.node(source)

@@ -1,13 +1,16 @@
 """Reports what a skew within maxSkew can hide: pods on NotReady nodes, and pods in no domain."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 
 from respread.model import marks
+from respread.model.objects import Node
 from respread.model.plan import Blocker
 from respread.model.reasons import Reason
 from respread.planning.scheduler.topology import not_ready, unavailable
 from respread.planning.solver.explain import domains_named, few
 from respread.planning.solver.skew import SkewCounter
+from respread.planning.solver.tolerations import taints_named, to_tolerate
 
 # Pods that are restarted may return to a node that only lacks a label.
 LABEL_OR_RESTART = "If the node lacks a topology key, label it; otherwise restart the pods."
@@ -75,6 +78,9 @@ def _nothing_counted(counter: SkewCounter) -> Blocker:
             f"{opening}, as no node that these pods can use has the label {few(keys)}. "
             "Label the nodes, or correct the topologyKey."
         )
+    elif not domains.cells and (tainted := next(_taints_in_the_way(counter, nodes), None)):
+        # Restarted pods would be Pending, or come back to the same nodes.
+        message = f"{opening}, as no node is left where they may stay: {tainted}."
     else:
         pods = sum(occupied.values())
         message = (
@@ -82,3 +88,14 @@ def _nothing_counted(counter: SkewCounter) -> Blocker:
             f"{hosts}, in no domain. {LABEL_OR_RESTART}"
         )
     return Blocker(Reason.DOMAIN_MISSING, message)
+
+
+def _taints_in_the_way(counter: SkewCounter, nodes: Iterable[Node | None]) -> Iterator[str]:
+    for node in sorted(filter(None, nodes), key=attrgetter("name")):
+        found = (
+            f"node {node.name} has the taint {taints_named(taints)}. Remove it, or "
+            + to_tolerate(taints, criteria)
+            for criteria in counter.topology_domains.criteria
+            if (taints := criteria.barring_taints(node))
+        )
+        yield from sorted(found)

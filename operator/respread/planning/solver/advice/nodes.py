@@ -1,6 +1,5 @@
 """Advice on nodes and domains that a group's pods cannot use, or are not counted on."""
 
-import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from respread.model.shape import Shape, Taint
 from respread.planning.scheduler.topology import NodeCriteria, Topology
 from respread.planning.solver.explain import domains_named
 from respread.planning.solver.skew import SkewCounter
+from respread.planning.solver.tolerations import taints_named, to_tolerate
 from respread.planning.solver.uncounted import LABEL_OR_RESTART
 from respread.planning.workloads.platforms import any_architecture, on_platform
 
@@ -137,20 +137,7 @@ def _on_one_domain(key: str, domain: str, others: list[str]) -> str:
 def _on_taints(key: str, tainted: dict[str, tuple[Taint, ...]], criteria: NodeCriteria) -> str:
     taints = tainted[min(tainted)]
     alike = [domain for domain in tainted if tainted[domain] == taints]
-    named = " and ".join(f"{taint.key}:{taint.effect}" for taint in taints)
-    tolerations = [
-        {
-            "key": taint.key,
-            **({"value": taint.value} if taint.value else {}),
-            "effect": taint.effect,
-        }
-        for taint in taints
-        if not criteria.tolerates(taint)
-    ]
-    steps = [f"add tolerations: {json.dumps(tolerations)}"] if tolerations else []
-    if timed := [taint.key for taint in taints if criteria.tolerates(taint)]:
-        steps.append(f"remove tolerationSeconds from the toleration of {' and '.join(timed)}")
     return (
-        f"The taint {named} keeps the pods off {domains_named(key, alike)}, so they share the "
-        f"rest. If they may run there, {', and '.join(steps)}."
+        f"The taint {taints_named(taints)} keeps the pods off {domains_named(key, alike)}, so they "
+        f"share the rest. If they may run there, {to_tolerate(taints, criteria)}."
     )
