@@ -9,6 +9,7 @@ import ipaddress
 import os
 import ssl
 import tempfile
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote, urlsplit
@@ -208,9 +209,14 @@ def present_certificate(tls: ssl.SSLContext, certificate: bytes) -> None:
         raise LoginError(f"cannot use the client certificate and its key: {error}") from None
 
 
+@lru_cache(maxsize=8)  # The operator reads its kubeconfig every minute, and it seldom changes.
+def _parsed(content: bytes) -> _File:
+    return msgspec.convert(without_nulls(yaml.load(content, _Yaml) or {}), _File)
+
+
 def _read(path: Path) -> _File:
     try:
-        return msgspec.convert(without_nulls(yaml.load(path.read_bytes(), _Yaml) or {}), _File)
+        return _parsed(path.read_bytes())
     except OSError as error:
         problem = error.strerror
     except yaml.MarkedYAMLError as error:
