@@ -9,6 +9,7 @@ from respread.model.marks import HOSTNAME
 from respread.model.plan import PlannedMove
 from respread.model.policy import Strategy
 from respread.model.records import Step
+from respread.model.shape import Toleration
 from tests.planning.builders import NAMESPACE, NOW, hard, plan_for, shape, zones
 
 GROUP = "Deployment/web"
@@ -90,3 +91,17 @@ def test_no_surge_whose_end_would_break_a_hard_constraint():
     cluster = zones((1, 1, 1), 1, shape=shape(spreads=(hard(HOSTNAME),)))
     assert plan_for(cluster).moves == ()
     assert len(plan_for(zones((1, 1, 1), 1)).moves) == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lost"), [(True, True, True), (False, True, False), (True, False, False)]
+)
+def test_a_taint_loses_the_target_only_if_the_next_plan_would_avoid_it_too(old, new, lost):
+    def tolerating(timed):
+        return shape(tolerations=(Toleration("maintenance", "Exists", "", "NoExecute", timed),))
+
+    cluster = zones(4, 0, shape=tolerating(old)).with_taint("b1", "maintenance", "NoExecute")
+    cluster.starting(PlannedMove(pod="web-001", source="a1", target="b1"))
+    cluster.put(replace(cluster.pod("web-001-new"), shape=tolerating(new)))
+    observed = ObservedMove(cluster.snapshot, NAMESPACE, "Deployment/web", *cluster.record().moves)
+    assert bool(observed.lost_target()) is lost

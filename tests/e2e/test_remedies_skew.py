@@ -122,7 +122,7 @@ UNCOUNTED = [
 ]
 UNCOUNTED += [
     Case(
-        "no node is left where they may stay",
+        "no available node takes them",
         [
             Remedy("Remove it", do.together(do.untaint("a1"), do.untaint("b1"))),
             Remedy("remove tolerationSeconds", do.redeploy(pod_spec={"tolerations": [LASTING]})),

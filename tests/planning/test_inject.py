@@ -214,6 +214,7 @@ def test_replicas_share_a_claim_even_if_none_has_mounted_it_yet(kind, access, mo
         ("Deployment", (1, 1), "data", "ScheduleAnyway"),
         ("StatefulSet", (1, 0), "data", "DoNotSchedule"),
         ("StatefulSet", (1, 1), "data", "ScheduleAnyway"),
+        ("StatefulSet", (1, 1), "web-0010gi", "ScheduleAnyway"),
         ("StatefulSet", (1, 1), None, "DoNotSchedule"),
     ],
 )

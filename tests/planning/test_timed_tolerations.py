@@ -4,11 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from respread.model.marks import ZONE
+from respread.model.plan import PlannedMove
 from respread.model.policy import Steering
 from respread.model.reasons import Reason
 from respread.model.shape import Toleration
 from tests.decode.wire_objects import container, shape
-from tests.planning.builders import plan_for, zones
+from tests.planning.builders import NAMESPACE, NOW, plan_for, zones
+from tests.planning.test_fleet import following
 from tests.planning.test_steering import order
 
 FOR_EVER = {"key": "maintenance", "operator": "Exists", "effect": "NoExecute"}
@@ -84,3 +86,25 @@ def test_a_restart_is_not_advised_where_every_node_has_the_taint(tolerations, re
         cluster.with_taint(node, "maintenance", "NoExecute")
     message = plan_for(cluster).message
     assert f"node a1 has the taint maintenance:NoExecute. Remove it, or {remedy}" in message
+
+
+def test_a_landing_on_such_a_node_is_not_as_good_although_the_node_is_in_the_targets_domain():
+    cluster = pooled_with_a_canary(4, 0, (0, 0), on="b1")
+    (move,) = (
+        cluster.starting(PlannedMove(pod="web-001", source="a1", target="c1"), target="c2")
+        .record()
+        .moves
+    )
+    fleet = following(cluster)
+    group = (NAMESPACE, plan_for(cluster).name)
+    assert not fleet.landed_like_target(move, *group)
+    assert not fleet.as_good(move, *group, "c1", NOW)
+
+
+def test_an_evacuation_that_has_only_such_a_node_left_names_the_taint():
+    cluster = pooled_with_a_canary(1, 0, 0, on="c1").with_cordoned("a1", "b1")
+    plan = plan_for(cluster.with_rebalance(evacuate="Always"))
+    assert not plan.moves
+    assert any(
+        "tolerates its taint maintenance only for a time" in b.message for b in plan.blockers
+    )

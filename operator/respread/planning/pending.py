@@ -17,7 +17,7 @@ from respread.model.policy import WhenSkewed
 from respread.planning.scheduler import fit
 from respread.planning.scheduler.reservations import Reservation
 from respread.planning.scheduler.spread import SchedulerSkew
-from respread.planning.scheduler.topology import NodeCriteria, unavailable
+from respread.planning.scheduler.topology import NodeCriteria, deleting_taint, unavailable
 from respread.planning.scheduler.view import View
 from respread.planning.solver.in_flight import as_scheduled, flights, with_moves_done
 from respread.planning.solver.shares import EVEN, shares_of
@@ -144,7 +144,7 @@ def feasible_nodes(view: View, pod: Pod, counts: RuleCounts) -> list[Node]:
         )
 
     def drawbacks(node: Node) -> tuple[bool, bool]:
-        return criteria.deleting_taint(node) is not None, criteria.discouraged_on(node)
+        return deleting_taint(pod, node) is not None, criteria.discouraged_on(node)
 
     def classes() -> list[list[Node]]:
         found: dict[tuple[str | None, ...], list[Node]] = {}
@@ -188,7 +188,7 @@ def _choose(view: View, pod: Pod, when: WhenSkewed, counts: RuleCounts) -> tuple
     nodes = [
         node
         for node in nodes
-        if counts.open_domains.matches(node.labels) and not criteria.deleting_taint(node)
+        if counts.open_domains.matches(node.labels) and not deleting_taint(pod, node)
     ]
     if not nodes:
         return None

@@ -65,7 +65,7 @@ def pending_pods(view: View, group: Group) -> PendingPods | None:
     if bindable:
         remedy += ", or set spec.pending.whenSkewed: ScheduleAnyway to bind such pods elsewhere"
     elif shared := by_shared_claim(view.snapshot, pod):
-        cause, remedy = f"{cause}. It also {shared.why}", shared.remedy
+        cause, remedy = f"{cause}. It also {shared.why}", f"{remedy}, and {shared.remedy}"
     return PendingPods(f"{opening}: {cause}. {sentence(remedy)}", bindable)
 
 

@@ -29,7 +29,7 @@ from respread.kube.resources.pods import Eviction
 from respread.model.keys import GroupKey
 from respread.model.policy import Steering
 from respread.model.records import Move, Outcome, Record, Step
-from respread.planning.scheduler.topology import unavailable
+from respread.planning.scheduler.topology import deleting_taint, unavailable
 
 # Pods and their owners come by separate watches. Before blaming a pod, let the other catch up.
 WATCH_SKEW = 0.5
@@ -269,13 +269,14 @@ class MoveExecutor:
         await self._steerer.clear_missed_nomination()
         by = self._context.clock() + UNSCHEDULABLE_FOR if observed.surging else None
         await self._wait(bound, late, by)
-        node = observed.replacement.node if observed.replacement else None
-        assert node is not None
+        new = observed.replacement
+        assert new is not None and new.node is not None
+        node = new.node
         await self._steerer.reopen()
         fleet = self._context.fleet
         # Undoing an evacuation for the sake of skew would only hold the drain up.
         landed = self._context.snapshot.nodes.get(node)
-        lasts = landed and not (unavailable(landed) or observed.deleting_taint(landed))
+        lasts = landed and not (unavailable(landed) or deleting_taint(new, landed))
         evacuated = move.evacuation and lasts and node != move.source
         while node != move.target and not evacuated and not self._as_good(node):
             await self._catch_up()

@@ -6,12 +6,11 @@ from msgspec.structs import replace
 
 from respread.model import marks
 from respread.model.keys import GroupKey, is_cluster_policy
-from respread.model.objects import Node, Owner, Pod, Workload
+from respread.model.objects import Owner, Pod, Workload
 from respread.model.policy import Policy, Steering, Strategy
 from respread.model.records import Move
-from respread.model.shape import Taint
 from respread.model.snapshot import Snapshot
-from respread.planning.scheduler.topology import NodeCriteria, unavailable
+from respread.planning.scheduler.topology import deleting_taint, unavailable
 from respread.planning.workloads.owners import REPLACING_KINDS
 from respread.planning.workloads.protections import marked_above
 from respread.planning.workloads.recognition import made_since, new_pod_of
@@ -166,17 +165,13 @@ class ObservedMove:
             return f"node {name} is gone"
         if state := unavailable(node):
             return f"node {name} is {state}"
-        taint = self.deleting_taint(node)
-        return f"node {name} has the taint {taint.key}:{taint.effect}" if taint else None
-
-    def deleting_taint(self, node: Node) -> Taint | None:
-        """A taint for which the replacement would be deleted from the node, sooner or later."""
-        if not node.taints:
+        if not (node.taints and (old := self.old)):
             return None
-        new = self.replacement
-        if new is None and (old := self.old):
-            new = successor(self._snapshot, replace(old, owner=self.move.owner))
-        return NodeCriteria.of(new.shape).deleting_taint(node) if new else None
+        # If it bars only the real replacement, the next plan would be this one again. Such a
+        # move must fail and back off.
+        planned = successor(self._snapshot, replace(old, owner=self.move.owner))
+        taint = deleting_taint(planned, node) and deleting_taint(self.replacement or planned, node)
+        return f"node {name} has the taint {taint.key}:{taint.effect}" if taint else None
 
     def _provokes_scale_ups(self) -> bool:
         """Whether the surge is blamed for an HPA scale-up, and can still be undone."""

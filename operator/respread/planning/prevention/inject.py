@@ -186,7 +186,8 @@ def _shared_by_replicas(snapshot: Snapshot, pod: Pod, claim: str) -> bool:
         return False
     # The claims that are made for one pod have its name in theirs. A dry run has another name.
     name = pod.labels.get(marks.POD_NAME, pod.name)
-    return not (name and name in claim) and _replicas(snapshot, pod) > 1
+    own = claim.endswith(f"-{name}") or claim.startswith(f"{name}-")
+    return not own and _replicas(snapshot, pod) > 1
 
 
 def _names_too_few_domains(pod: Pod, rule: Rule) -> bool:

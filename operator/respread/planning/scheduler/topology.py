@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from respread.model.objects import Node
+from respread.model.objects import Node, Pod
 from respread.model.selector import NodeTerm, Selector
 from respread.model.shape import Shape, Taint, Toleration
 from respread.model.snapshot import Snapshot
@@ -111,17 +111,19 @@ class NodeCriteria(Struct, frozen=True, cache_hash=True):
         """The node's taints that keep such pods from staying, less those for a condition."""
         return tuple(t for t in node.taints if not (t.key in _CONDITIONS or self._stays_under(t)))
 
-    def deleting_taint(self, node: Node) -> Taint | None:
-        """A NoExecute taint for which such a pod would be deleted, sooner or later."""
-        if not node.taints:
-            return None
-        return next((t for t in self.barring_taints(node) if t.effect == "NoExecute"), None)
-
     def _stays_under(self, taint: Taint) -> bool:
         if taint.effect != "NoExecute":
             return self.tolerates(taint)
         # The first toleration that matches says when the pod is deleted, and no budget is asked.
         return next((not each.timed for each in self.tolerations if each.tolerates(taint)), False)
+
+
+def deleting_taint(pod: Pod, node: Node) -> Taint | None:
+    """A NoExecute taint for which the pod would be deleted from the node, sooner or later."""
+    if not node.taints:
+        return None
+    barring = NodeCriteria.of(pod.shape).barring_taints(node)
+    return next((taint for taint in barring if taint.effect == "NoExecute"), None)
 
 
 class Topology:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from respread.model.objects import Node
 from respread.planning.scheduler.affinity import Affinities, Domain, matching, merged
 from respread.planning.scheduler.fit import Filter
-from respread.planning.scheduler.topology import NodeCriteria
+from respread.planning.scheduler.topology import NodeCriteria, deleting_taint
 from respread.planning.solver.domains import Cell, Preferences, TopologyDomains, preference
 from respread.planning.solver.search_state import PodClass, SearchState
 from respread.planning.workloads.platforms import kubelet_accepts
@@ -185,7 +185,7 @@ class CandidateNodes:
         return found
 
     def _admits(self, node: Node) -> bool:
-        if not kubelet_accepts(node, self._pod.shape) or self._criteria.deleting_taint(node):
+        if not kubelet_accepts(node, self._pod.shape) or deleting_taint(self._pod, node):
             return False
         waived = self._search.waived
         for refusal in self._filters.static_refusals(node):

@@ -18,7 +18,7 @@ from respread.model.records import Move
 from respread.planning.scheduler import fit
 from respread.planning.scheduler.fit import Filter
 from respread.planning.scheduler.reservations import Reservation
-from respread.planning.scheduler.topology import unavailable
+from respread.planning.scheduler.topology import deleting_taint, unavailable
 from respread.planning.scheduler.view import View
 from respread.planning.solver.candidates import CandidateNodes
 from respread.planning.solver.explain import few
@@ -121,6 +121,12 @@ def _nowhere(search: SearchState, pod: Pod) -> Blocker:
                 Reason.CONSTRAINTS_CONFLICT,
                 f"{stays}; node {node.name} has room, but its {rule.topology_key} has the weight 0;"
                 " raise that weight, or add a node in another domain",
+            )
+        if not refusals and (taint := deleting_taint(new, node)):
+            return Blocker(
+                Reason.CONSTRAINTS_CONFLICT,
+                f"{stays}; node {node.name} has room, but the pod tolerates its taint {taint.key}"
+                " only for a time; remove that taint, or add a node",
             )
         if refusals and all(each.filter is not Filter.RESOURCES for each in refusals):
             remedy = "loosen that rule, or add a node that meets it"

@@ -10,7 +10,7 @@ from respread.model.plan import Blocker, Measure
 from respread.model.policy import PrewarmMode
 from respread.model.reasons import Reason
 from respread.planning.scheduler.fit import Filter, filters, refusals
-from respread.planning.scheduler.topology import NodeCriteria, unavailable
+from respread.planning.scheduler.topology import deleting_taint, unavailable
 from respread.planning.solver.move_order import WORK_BUDGET
 from respread.planning.solver.search import improve
 from respread.planning.solver.search_state import SearchMove, SearchState
@@ -266,7 +266,7 @@ class BlockerAnalysis:
         refused = refusals(view, replacement, target)
         causes = [r.message for r in refused if r.filter is not Filter.RESOURCES]
         node = view.node(target)
-        if node and (taint := NodeCriteria.of(replacement.shape).deleting_taint(node)):
+        if node and (taint := deleting_taint(replacement, node)):
             causes.append(f"it tolerates the taint {taint.key} there only for a time")
         if causes:
             return Blocker(

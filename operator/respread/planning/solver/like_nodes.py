@@ -2,6 +2,7 @@
 
 from respread.model.group import Group
 from respread.model.records import Move
+from respread.planning.scheduler.topology import deleting_taint
 from respread.planning.scheduler.view import View
 from respread.planning.solver.in_flight import with_moves_done
 from respread.planning.solver.skew import SkewCounter
@@ -23,6 +24,8 @@ def landed_like_target(view: View, group: Group, move: Move) -> bool:
     counter = SkewCounter(planned.view, group, planned.pods, ())
     domains, pair = counter.topology_domains, (new.node, move.target)
     if not all(name in domains.position for name in pair):
+        return False
+    if deleting_taint(new, view.snapshot.nodes[new.node]):
         return False
     if domains.cell_of[new.node] != domains.cell_of[move.target]:
         return False

@@ -14,7 +14,7 @@ from respread.model.policy import Strategy
 from respread.model.selector import Selector
 from respread.model.shape import Shape
 from respread.planning.scheduler.fit import Filter, Filters, Refusal, filters
-from respread.planning.scheduler.topology import NodeCriteria
+from respread.planning.scheduler.topology import NodeCriteria, deleting_taint
 from respread.planning.solver.skew import Mask, Objective, SkewCounter
 from respread.planning.workloads.like_pods import once_for_like_pods
 from respread.planning.workloads.replacement import as_released, successor, successor_like
@@ -133,7 +133,7 @@ class SearchState:
         if not self._waives(own.node_refusals(node)):
             return None
         # The node is in a domain if any of the group's pods tolerates the taint for good.
-        if node.taints and NodeCriteria.of(self.replacement(pod).shape).deleting_taint(node):
+        if node.taints and deleting_taint(self.replacement(pod), node):
             return None
         instead = beside = self._waives(own.replica_refusals(node))
         if own.depends_on_replicas:

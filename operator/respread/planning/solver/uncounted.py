@@ -80,7 +80,7 @@ def _nothing_counted(counter: SkewCounter) -> Blocker:
         )
     elif not domains.cells and (tainted := next(_taints_in_the_way(counter, nodes), None)):
         # Restarted pods would be Pending, or come back to the same nodes.
-        message = f"{opening}, as no node is left where they may stay: {tainted}."
+        message = f"{opening}, as no available node takes them: {tainted}."
     else:
         pods = sum(occupied.values())
         message = (
@@ -96,6 +96,6 @@ def _taints_in_the_way(counter: SkewCounter, nodes: Iterable[Node | None]) -> It
             f"node {node.name} has the taint {taints_named(taints)}. Remove it, or "
             + to_tolerate(taints, criteria)
             for criteria in counter.topology_domains.criteria
-            if (taints := criteria.barring_taints(node))
+            if criteria.selects(node) and (taints := criteria.barring_taints(node))
         )
         yield from sorted(found)
