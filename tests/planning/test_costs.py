@@ -160,9 +160,58 @@ def test_pods_of_another_workload_that_the_rule_counts_are_planned_around():
 
 
 @pytest.mark.parametrize("step", [Step.STARTING, Step.PLACING, Step.WARMING, Step.UNDOING])
-def test_a_surge_changes_no_cost_while_it_may_be_undone(step):
+def test_a_surge_of_the_pod_that_is_last_in_the_order_changes_no_cost(step):
     cluster = zones(4, 2, 0).changing_policy(prevent=ON)
     write_costs(cluster)
     before = costs_for(cluster)
     cluster.starting(PlannedMove(pod="web-001", source="a1", target="c1"), step=step)
     assert costs_for(cluster) == before
+
+
+@pytest.mark.parametrize("ready", [False, True])
+@pytest.mark.parametrize("old", ["web-001", "web-002"])
+def test_a_scale_in_during_a_surge_empties_no_zone(old, ready):
+    cluster = zones((1, 1, 0), (1, 1), (1, 1), keys=(ZONE, HOSTNAME)).changing_policy(prevent=ON)
+    write_costs(cluster)
+    before = cluster.pod(old)
+    cluster.starting(PlannedMove(pod=old, source=before.node, target="a3"))
+    raised = {"deletion_cost": 1, "cost_is_ours": True, "cost_marked": True}
+    cluster.put(
+        replace(cluster.pod(f"{old}-new"), ready_since=LONG_AGO if ready else None, **raised)
+    )
+    write_costs(cluster)
+    assert costs_for(cluster)[old] == before.deletion_cost
+    cluster.remove(cluster.pod(old))  # It is surplus, and its ReplicaSet does not count it.
+    assert {scaled_to(cluster, 3, seed) for seed in range(20)} == {(1, 1, 1)}
+
+
+@pytest.mark.parametrize("keys", [(ZONE,), (HOSTNAME,), (ZONE, HOSTNAME)])
+def test_a_surge_of_any_pod_in_a_hundred_rewrites_few_costs(keys):
+    rng = random.Random(5)
+    for _ in range(5):
+        cluster = zones(*[(3,) * 11] * 3, keys=keys).changing_policy(prevent=ON)
+        write_costs(cluster)
+        old = rng.choice(cluster.pods())
+        target = rng.choice([n for n in sorted(cluster.snapshot.nodes) if n != old.node])
+        cluster.starting(PlannedMove(pod=old.name, source=old.node, target=target))
+        new = replace(cluster.pod(f"{old.name}-new"), deletion_cost=None, cost_is_ours=False)
+        for ready_since in (None, LONG_AGO):
+            assert write_costs(cluster.put(replace(new, ready_since=ready_since))) <= 5
+
+
+@pytest.mark.parametrize("keys", [(ZONE,), (ZONE, HOSTNAME)])
+@pytest.mark.parametrize("taint", [None, "karpenter.sh/disrupted"])
+def test_pods_on_a_node_that_is_to_be_drained_go_first_in_their_zone(keys, taint):
+    cluster = zones((2, 2), (2, 2), (2, 2), keys=keys).changing_policy(prevent=ON)
+    write_costs(cluster)
+    for node in ("a1", "a2", "b2", "c1"):
+        cluster.with_taint(node, taint) if taint else cluster.with_cordoned(node)
+    write_costs(cluster)
+    kept = Counter(pod.node for pod in kept_first(cluster, random.Random(0))[:6])
+    assert (kept["a1"] + kept["a2"], kept["b1"], kept["c2"]) == (2, 2, 2)
+
+
+def test_with_no_hostname_constraint_the_fullest_nodes_still_lose_their_pods_first():
+    cluster = zones((2, 1, 1), (1, 2, 1), (1, 1, 2)).changing_policy(prevent=ON)
+    write_costs(cluster)
+    assert len({pod.node for pod in kept_first(cluster, random.Random(0))[:9]}) == 9

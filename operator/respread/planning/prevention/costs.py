@@ -8,49 +8,58 @@ without shifting the others.
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
+from respread.model import marks
 from respread.model.group import Group, Member, Rule
 from respread.model.objects import Pod
-from respread.model.policy import Strategy
-from respread.planning.prevention.keep_order import KeptCounts, PodDomains, keep_order
+from respread.planning.prevention.keep_order import KeptCounts, keep_order
 from respread.planning.prevention.weighted_order import weighted_order
-from respread.planning.scheduler.topology import NodeCriteria, unavailable
+from respread.planning.scheduler.topology import NodeCriteria, being_removed, unavailable
 from respread.planning.scheduler.view import View
 from respread.planning.solver.in_flight import flights
 from respread.planning.solver.shares import has_unequal_shares
 from respread.planning.workloads.owners import own_labels
 
 _GAP = 4
+# Costs override the ReplicaSet's habit of taking from its fullest nodes. This rule stands in for
+# that where a pod is first ranked, and allows any skew so that it costs no later writes.
+_BY_NODE = Rule(topology_key=marks.HOSTNAME, max_skew=1 << 20)
 
 
 def wanted_costs(view: View, group: Group) -> dict[str, int]:
     """Returns the deletion cost that each pod should have from us, by pod name."""
     if not (group.policy.spec.prevent.scale_down and group.rules):
         return {}
-    # A surge counts as not made until its old pod goes, since a scale-in may undo it.
     surges = [
-        flight
+        (flight.old, flight.new)
         for flight in flights(view.snapshot, group)
-        if flight.move.strategy is Strategy.SURGE and flight.old and flight.old.live
+        if flight.old and flight.old.live and flight.old.released
     ]
-    new_uids = {flight.new.uid for flight in surges if flight.new}
-    released_by = {flight.move.pod_uid: flight.move.owner for flight in surges}
-    costs: dict[str, int] = {}
+    # A scale-in makes a released pod surplus, whatever its cost. It keeps that for an undo.
+    costs = {old.name: old.deletion_cost or 0 for old, _ in surges if old.cost_is_ours}
+    # A replacement goes first until it is Ready. If the surge lasts beyond that, its move gives it
+    # the highest cost, and the others are arranged around it.
+    replacements = {new.name: new.cost_marked for _, new in surges if new}
     for member in group.members:
         replica_sets: dict[str, list[Pod]] = {}
         for pod in sorted(member.pods, key=lambda pod: pod.name):
-            owner = released_by.get(pod.uid, pod.owner)
-            if owner and owner.kind == "ReplicaSet" and _counted(pod) and pod.uid not in new_uids:
-                replica_sets.setdefault(owner.name, []).append(pod)
+            ranked = _counted(pod) and replacements.get(pod.name, True)
+            if pod.owner and pod.owner.kind == "ReplicaSet" and ranked:
+                replica_sets.setdefault(pod.owner.name, []).append(pod)
         for pods in replica_sets.values():
-            costs |= _costs_within(view, group, member, pods)
+            costs |= _costs_within(view, group, member, pods, replacements)
     return costs
 
 
-def _costs_within(view: View, group: Group, member: Member, pods: list[Pod]) -> dict[str, int]:
+def _costs_within(
+    view: View, group: Group, member: Member, pods: list[Pod], replacements: Collection[str]
+) -> dict[str, int]:
     """Returns the costs for one ReplicaSet's pods. Costs are never compared across ReplicaSets."""
-    ours = [pod for pod in pods if pod.foreign_cost is None]
+    fixed = {pod.name: 0 for pod in pods if pod.name in replacements}
+    fixed |= {pod.name: cost for pod in pods if (cost := pod.foreign_cost) is not None}
+    ours = [pod for pod in pods if pod.name not in fixed]
     allowed = _allowed_costs([pod.foreign_cost for pod in pods], len(pods))
     if not (ours and allowed):
         return {}
@@ -60,7 +69,7 @@ def _costs_within(view: View, group: Group, member: Member, pods: list[Pod]) -> 
         for pod in ours
         if enough_costs and pod.deletion_cost is not None and pod.deletion_cost in allowed
     }
-    ranks = _ranks(view, group, member, pods, current)
+    ranks = _ranks(view, group, member, pods, fixed, current)
     if len(ranks) > len(allowed):
         return {
             pod: allowed[index * len(allowed) // len(ranks)]
@@ -87,24 +96,34 @@ def _allowed_costs(foreign: Sequence[int | None], pods: int) -> range:
 
 
 def _ranks(
-    view: View, group: Group, member: Member, pods: list[Pod], current: Mapping[str, int]
+    view: View,
+    group: Group,
+    member: Member,
+    pods: list[Pod],
+    fixed: Mapping[str, int],
+    current: Mapping[str, int],
 ) -> list[list[str]]:
-    located = {pod.name: _domains(view, group.rules, pod) for pod in pods}
-    kept = [
-        _kept_anyway(view, group, member, rule, pods[0], [each[i] for each in located.values()])
-        for i, rule in enumerate(group.rules)
-    ]
+    """`fixed` has the costs that are not ours to choose."""
+
+    def counts_for(rule: Rule) -> KeptCounts:
+        held = [_domain(view, rule, pod) for pod in pods]
+        return _kept_anyway(view, group, member, rule, pods[0], held)
+
+    kept = list(map(counts_for, group.rules))
+    weighted = any(has_unequal_shares(counts.rule, counts.counts) for counts in kept)
+    if not (weighted or any(rule.topology_key == marks.HOSTNAME for rule in group.rules)):
+        kept.append(counts_for(_BY_NODE))
+    located = {pod.name: tuple(_domain(view, each.rule, pod) for each in kept) for pod in pods}
 
     def keep(names: list[str]) -> None:
         for name in names:
             for counts, domain in zip(kept, located[name], strict=True):
                 counts.add(domain)
 
-    weighted = any(has_unequal_shares(counts.rule, counts.counts) for counts in kept)
-    order = weighted_order if weighted else keep_order
+    order = weighted_order if weighted else partial(keep_order, binding=len(group.rules))
     ranks = []
     for ready in (True, False):
-        tier = {pod.name: pod.foreign_cost for pod in pods if pod.ready is ready}
+        tier = {pod.name: fixed.get(pod.name) for pod in pods if pod.ready is ready}
         ours = {name: located[name] for name, cost in tier.items() if cost is None}
         keep([name for name, cost in tier.items() if cost is not None and cost >= 0])
         ranks += order(kept, ours, current)
@@ -112,9 +131,13 @@ def _ranks(
     return ranks
 
 
-def _domains(view: View, rules: Sequence[Rule], pod: Pod) -> PodDomains:
+def _domain(view: View, rule: Rule, pod: Pod) -> str | None:
     node = view.node(pod.node or "")
-    return tuple(node.labels.get(rule.topology_key) if node else None for rule in rules)
+    if node is None:
+        return None
+    # A node that is to be drained is no hostname domain, so its pods are the first to go.
+    leaving = rule.topology_key == marks.HOSTNAME and (node.unschedulable or being_removed(node))
+    return None if leaving else node.labels.get(rule.topology_key)
 
 
 def _kept_anyway(
@@ -130,7 +153,7 @@ def _kept_anyway(
     elif rule.selector.matches(own_labels(sample)):
         others = view.select(group.namespace, rule.selector)
     own = {pod.uid for pod in member.pods}
-    found = [_domains(view, (rule,), p)[0] for p in others if _counted(p) and p.uid not in own]
+    found = [_domain(view, rule, p) for p in others if _counted(p) and p.uid not in own]
     tally = Counter(found)
     counts = {domain: tally[domain] for domain in (*held, *found) if domain is not None}
     usable = _usable_domains(view, rule, sample)

@@ -114,12 +114,15 @@ class _RemainingPods:
 
 
 def keep_order(
-    kept: Sequence[KeptCounts], located: Mapping[str, PodDomains], current: Mapping[str, int]
+    kept: Sequence[KeptCounts],
+    located: Mapping[str, PodDomains],
+    current: Mapping[str, int],
+    binding: int,
 ) -> list[list[str]]:
     """Ranks the pods in `located`, first to keep first, and counts them into `kept`.
 
     `current` has the present ranks of some of them. Pods share a rank only where their levels
-    are equal under every rule, so that it cannot matter which of them goes first.
+    are equal under the first `binding` rules, so that it cannot matter which of them goes first.
     """
     for rule, counts in enumerate(kept):
         counts.expect(domains[rule] for domains in located.values())
@@ -130,7 +133,7 @@ def keep_order(
     last_levels = None
     for _ in located:
         pod = _next_pod(pool, located, current, queue, unranked)
-        levels = pool.levels(located[pod])
+        levels = pool.levels(located[pod])[:binding]
         pool.take(pod, located[pod])
         if levels != last_levels:
             ranks.append([])

@@ -45,7 +45,8 @@ def weighted_order(
     outside = {
         pod: None
         for pod in pods
-        if any(d is None and rule.counts for rule, d in zip(kept, located[pod], strict=True))
+        for counts, domain in zip(kept, located[pod], strict=True)
+        if domain is None and counts.counts and counts.rule.topology_key != marks.HOSTNAME
     }
     inside = {pod: located[pod] for pod in pods if pod not in outside}
     order = [*_Search(kept, inside, current).best(), *outside]
