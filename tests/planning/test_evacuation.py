@@ -18,6 +18,7 @@ from tests.planning.builders import (
     plan_for,
     reasons,
     shape,
+    term,
     zones,
 )
 from tests.planning.test_fleet import WEB, following, settle
@@ -320,3 +321,61 @@ def test_an_evacuation_keeps_the_shares():
     assert [move.source for move in plan.moves] == ["a-spot"] * 5
     assert plan_for(cluster.apply(*plan.moves)).reason is Reason.WITHIN_MAX_SKEW
     assert pods_by(cluster, CAPACITY) == {"spot": 14, "on-demand": 6}
+
+
+def test_the_node_that_is_being_drained_goes_first_when_a_whole_pool_is_cordoned():
+    cluster = zones((1, 1, 0), (1, 0)).with_workload("other", {"a1": 2, "a2": 2, "b1": 2})
+    fleet = following(draining(cluster).with_cordoned("a2", "b1"))
+    assert fleet.group_plan(NAMESPACE, WEB).moves[0].source == "a1"
+    cluster.changing_pods("other", on="b1", terminating=True)
+    settle(fleet)
+    assert fleet.group_plan(NAMESPACE, WEB).moves[0].source == "b1"
+
+
+@pytest.mark.parametrize("nodes", [3, 40])
+def test_a_pod_goes_to_the_newest_node_which_an_upgrade_is_done_with(nodes):
+    for newest in (f"a{number}" for number in (2, nodes)):
+        cluster = draining(zones((1,) + (0,) * (nodes - 1)))
+        cluster.changing_node(newest, ready_since=NOW - 30)
+        assert routes(plan_for(cluster)) == [("a1", newest)]
+
+
+def test_a_node_that_waits_for_its_own_reboot_is_the_last_choice():
+    limits = [{"topologyKey": ZONE}, {"topologyKey": HOSTNAME, "maxSkew": 3}]
+    cluster = draining(zones((1, 0, 1), 2, 2).changing_policy(constraints=limits))
+    cluster.with_taint("a2", "weave.works/kured-node-reboot", "PreferNoSchedule")
+    assert routes(plan_for(cluster)) == [("a1", "a3")]
+
+
+def test_a_pod_that_repels_its_own_replacement_is_not_said_to_need_a_node():
+    cluster = draining(zones((1, 0), 1, 1, shape=shape(anti_affinity=(term(ZONE),))))
+    assert "its own anti-affinity keeps its replacement off node a2" in plan_for(cluster).message
+
+
+def test_a_budget_that_requires_no_pod_still_holds_the_only_one_while_it_is_not_ready():
+    cluster = draining(single()).with_budget(max_unavailable=1).changing_pods(ready_since=None)
+    assert plan_for(cluster).reason is Reason.WORKLOAD_BUSY
+
+
+def test_evacuation_is_not_advised_under_a_budget_that_no_surge_satisfies():
+    [advice] = plan_for(single().with_budget(min_available=2).with_cordoned("a1")).advice
+    assert "alone would not help: PodDisruptionBudget web requires 2" in advice
+
+
+def test_the_budget_that_holds_up_an_autoscalers_drain_is_named():
+    plan = plan_for(draining(single()).with_taint("a1", "karpenter.sh/disrupted"))
+    assert "loosen PodDisruptionBudget web, which holds it up" in plan.message
+
+
+@pytest.mark.parametrize(
+    ("layout", "waits"),
+    [([(1, 0, 2), (1, 0, 2), (2, 1, 0)], True), ([(0, 0, 4), (0, 0, 4), (1, 1, 1)], False)],
+)
+def test_a_pod_that_may_stay_is_not_moved_soon_if_a_drain_could_mend_the_skew(layout, waits):
+    cluster = zones(*layout, keys=(ZONE, HOSTNAME)).with_cordoned("a1", "b1", "c1")
+    fleet = following(cluster.with_rebalance(stabilization="0s"))
+    plan = fleet.group_plan(NAMESPACE, WEB)
+    assert set(routes(plan)) == {("a3", "a2"), ("b3", "b2")}
+    assert (plan.may_move, "may mend the skew" in plan.message) == (not waits, waits)
+    settle(fleet, NOW + 600)
+    assert fleet.group_plan(NAMESPACE, WEB).may_move

@@ -21,7 +21,7 @@ from respread.planning.moves.avoidance import avoiding_failed_targets
 from respread.planning.moves.blockers import MoveBlocker, sentence
 from respread.planning.moves.contention import closed_target
 from respread.planning.moves.drains import awaited_evictions, without_draining_pods
-from respread.planning.moves.evacuees import Drain, drain_of, with_drain
+from respread.planning.moves.evacuees import Drain, drain_of, may_mend_the_skew, with_drain
 from respread.planning.moves.methods import METHODS, Method
 from respread.planning.moves.next_move import NextMove, allows_another_move, first_move
 from respread.planning.moves.steering import choose_steering
@@ -35,6 +35,7 @@ from respread.planning.workloads.protections import Protection
 
 _DEFAULT_TIMEOUT = 600.0
 _WAIT_FOR_PLATFORM = 600.0  # as long as a Deployment gives a pod to turn Ready, by default
+_WAIT_FOR_DRAIN = 600.0  # bounded, since a cordon can be meant to stay
 
 
 class FleetState(Struct, frozen=True, kw_only=True):
@@ -283,6 +284,13 @@ def _fleet_blockers(evaluation: Evaluation, fleet: FleetState) -> Iterator[MoveB
                 f" so the skew must last until {timestamp(until)}"
             )
             yield MoveBlocker(Reason.STABILIZING, f"{cause}; wait, or get that pod Ready", until)
+        until = since + _WAIT_FOR_DRAIN
+        if until > state.now and may_mend_the_skew(state, evaluation.solution):
+            cause = (
+                "a drain of the cordoned nodes may mend the skew with no move, so the skew must"
+                f" last until {timestamp(until)}"
+            )
+            yield MoveBlocker(Reason.STABILIZING, f"{cause}; wait, or drain them", until)
 
 
 def _requeue_times(evaluation: Evaluation) -> Iterator[float | None]:

@@ -127,6 +127,7 @@ class DirtySet:
             for topic in repelled_by(pod):
                 self._mark(topic)
             if node := pod.node or pod.nominated:
+                self._mark(("pods on", node))
                 self._capacity.add(node, old if pod is old else None)
 
     def _hpa(self, versions: list[Hpa]) -> None:

@@ -6,6 +6,7 @@ drain: cluster-autoscaler refuses to evict a pod that a Deployment owns directly
 
 from dataclasses import replace
 
+from respread.model.objects import Pod
 from respread.model.reasons import Reason
 from respread.planning.moves.blockers import MoveBlocker, some
 from respread.planning.moves.budgets import refuses_eviction
@@ -21,12 +22,20 @@ def without_draining_pods(state: GroupState) -> GroupState:
         return state
     staying = {
         pod.name: Protection(
-            f"is on node {pod.node}, which an autoscaler is draining", "wait for the drain to end"
+            f"is on node {pod.node}, which an autoscaler is draining", _remedy(state, pod)
         )
         for pod in state.group.pods
         if pod.node in draining and not state.movable.get(pod.name)
     }
     return replace(state, movable={**state.movable, **staying})
+
+
+def _remedy(state: GroupState, pod: Pod) -> str:
+    budgets = state.budget_index.budgets(pod)
+    if not refuses_eviction(state.snapshot, pod, budgets):
+        return "wait for the drain to end"
+    names = some(budget.name for budget in budgets)
+    return f"wait for the drain to end, or loosen PodDisruptionBudget {names}, which holds it up"
 
 
 def awaited_evictions(state: GroupState, moves: int) -> MoveBlocker | None:

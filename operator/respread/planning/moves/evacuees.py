@@ -12,7 +12,7 @@ from respread.model.plan import Blocker
 from respread.model.policy import Evacuation, Steering
 from respread.model.reasons import Reason
 from respread.planning.moves.blockers import MoveBlocker, some
-from respread.planning.moves.budgets import budget_status, refuses_eviction
+from respread.planning.moves.budgets import budget_status, refuses_eviction, refuses_surge
 from respread.planning.moves.next_move import expected_health_change
 from respread.planning.moves.steering import no_webhook
 from respread.planning.moves.strategy import ADD_A_REPLICA, lasting_obstacle
@@ -67,7 +67,13 @@ def drain_of(state: GroupState) -> Drain:
         worth_it = pod.ready and not being_removed(state.snapshot.nodes[pod.node or ""])
         if not ((mode is Evacuation.ALWAYS and worth_it) or _blocked(state, pod)):
             continue
-        if blocker := _why_it_stays(state, pod):
+        blocker = _why_it_stays(state, pod)
+        if mode is Evacuation.NEVER:  # With evacuation on, the move's own checks say this.
+            budgets = state.budget_index.budgets(pod)
+            blocker = blocker or refuses_surge(
+                state.snapshot, pod, budgets, expected_health_change(state)
+            )
+        if blocker:
             blockers.append(blocker)
         else:
             evacuees.append(pod)
@@ -86,13 +92,36 @@ def with_drain(state: GroupState, solution: Solution, drain: Drain) -> Solution:
     return replace(solution, blockers=tuple(blockers), advice=(*drain.advice, *solution.advice))
 
 
+def may_mend_the_skew(state: GroupState, solution: Solution) -> bool:
+    """Whether a drain could do all that these moves do, although one takes a pod that may stay.
+
+    A domain that is cordoned whole may be meant to stay so, and its pods are not counted on.
+    """
+    cordoned = _cordoned(state.view.topology)
+    if not cordoned or all(move.source in cordoned for move in solution.moves):
+        return False
+    closed = [(m.topology_key, domain) for m in solution.measures for domain in m.unavailable]
+    leaving = frozenset(
+        pod.name
+        for pod in on_cordoned_nodes(state)
+        if not pod.released
+        if not any(state.snapshot.nodes[pod.node or ""].labels.get(k) == d for k, d in closed)
+    )
+    if not leaving:
+        return False
+    drained = with_fields(state, evacuees=leaving, evacuating=True).solve(explain=False)
+    return drained.objective_after[1:] <= solution.objective_after
+
+
 def _blocked(state: GroupState, pod: Pod) -> bool:
     """Whether a budget refuses the pod's eviction, other than through our moves in flight."""
     budgets = state.budget_index.budgets(pod)
     if len(budgets) == 1:
         status = budget_status(state.snapshot, budgets[0])
         if not pod.ready:
-            return status.healthy < status.desired and not budgets[0].always_allows_unhealthy
+            # A budget that requires no pod lets an unready one go only as it would a Ready one.
+            short = status.healthy < status.desired if status.desired else status.allowed < 1
+            return short and not budgets[0].always_allows_unhealthy
         change = expected_health_change(state)
         # The room that an evacuation's replacement makes is for the pod that it replaces.
         if change > 0 or (change and any(move.evacuation for move in state.in_flight)):

@@ -20,14 +20,15 @@ _SOFT_TAINT_WEIGHT = 1 << 20  # outweighs all of a pod's preferences
 
 
 # Ranks the target nodes for a pod, and lower is better: it has no placeholder; the penalty for a
-# PreferNoSchedule taint, less the preferred affinities met; its pods; it is too young; scan order.
-NodeScore = tuple[bool, int, int, bool, int]
+# PreferNoSchedule taint, less the preferred affinities met; its pods; its age; scan order.
+NodeScore = tuple[bool, int, int, float, int]
 
 
 class CandidateNodes:
     """Starts with the nodes that have related pods, and scans each cell for more on demand."""
 
-    def __init__(self, search: SearchState, pod_class: PodClass, ready_by: float) -> None:
+    def __init__(self, search: SearchState, pod_class: PodClass, ready_by: float | None) -> None:
+        """Nodes that were Ready by `ready_by` come first. With None, the newest do."""
         self._search, self._domains, self._pod = search, search.topology_domains, pod_class.sample
         self._ready_by = ready_by
         self._criteria = NodeCriteria.of(pod_class.sample.shape)
@@ -141,7 +142,7 @@ class CandidateNodes:
             name not in search.placeholders or earlier >= len(search.placeholders[name]),
             penalty,
             search.counter.layout.get(name, 0) + earlier,
-            node.ready_since > self._ready_by,
+            -node.ready_since if self._ready_by is None else node.ready_since > self._ready_by,
             (domains.position[name] - self._offset) % len(domains.cells[domains.cell_of[name]]),
         )
 
@@ -227,7 +228,11 @@ class CandidateNodes:
 
 
 def _in_order(
-    domains: TopologyDomains, cell: Cell, preferred: Preferences, offset: int, ready_by: float
+    domains: TopologyDomains,
+    cell: Cell,
+    preferred: Preferences,
+    offset: int,
+    ready_by: float | None,
 ) -> Iterator[Node]:
     start = offset % len(domains.cells[cell])
     first, last = domains.ready_between[cell]
@@ -236,7 +241,9 @@ def _in_order(
         if preferred:
             cut = bisect_left(tier, start, key=lambda node: domains.position[node.name])
         rotated = range(cut - len(tier), cut)  # Most scans end early, so nothing is copied.
-        if first <= ready_by < last:
+        if ready_by is None:
+            yield from sorted(map(tier.__getitem__, rotated), key=lambda node: -node.ready_since)
+        elif first <= ready_by < last:
             yield from (tier[at] for at in rotated if tier[at].ready_since <= ready_by)
             yield from (tier[at] for at in rotated if tier[at].ready_since > ready_by)
         else:

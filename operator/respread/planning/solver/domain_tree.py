@@ -31,7 +31,7 @@ class Slot(Struct, frozen=True, order=True, gc=False):
     no_placeholder: int
     penalty: int
     pods: int
-    too_young: int
+    age: float
     scan_order: int
     leaf: int
 

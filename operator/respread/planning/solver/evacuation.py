@@ -18,7 +18,7 @@ from respread.model.records import Move
 from respread.planning.scheduler import fit
 from respread.planning.scheduler.fit import Filter
 from respread.planning.scheduler.reservations import Reservation
-from respread.planning.scheduler.topology import deleting_taint, unavailable
+from respread.planning.scheduler.topology import NodeCriteria, deleting_taint, unavailable
 from respread.planning.scheduler.view import View
 from respread.planning.solver.candidates import CandidateNodes
 from respread.planning.solver.explain import few
@@ -37,7 +37,6 @@ def evacuate(
     view: View,
     group: Group,
     evacuees: Collection[str],
-    ready_by: float,
     *,
     siblings: Sequence[Mapping[str, int]] = (),
     in_flight: Sequence[Move] | None = None,
@@ -51,9 +50,10 @@ def evacuate(
     pods = [p for p in planned.pods if p.name in evacuees and p.uid not in planned.pinned]
     search = SearchState(counter, _surging(group), pods)
     search.excluded = excluded
-    targets = {kind: CandidateNodes(search, kind, ready_by) for kind in search.kinds}
+    # In an upgrade the newest nodes are done with it, and a pod on any other would move again.
+    targets = {kind: CandidateNodes(search, kind, ready_by=None) for kind in search.kinds}
     homeless: dict[tuple[str, PodClass | None], Pod] = {}
-    for pod in sorted(pods, key=lambda pod: (pod.node, pod.name)):
+    for pod in _drained_first(view, pods):
         source, kind = pod.node or "", search.kind_of.get(pod.uid)
         if (source, kind) in homeless or len(search.steps) >= _MAX_MOVES:
             continue
@@ -79,6 +79,17 @@ def evacuate(
     )
 
 
+def _drained_first(view: View, pods: Sequence[Pod]) -> list[Pod]:
+    """Sorts first the pods of the node that has the fewest left.
+
+    A whole pool may be cordoned while one node is drained, with room for only some of the pods.
+    That node has lost every pod that no budget holds.
+    """
+    nodes = {pod.node or "" for pod in pods}
+    left = {n: sum(pod.live for pod in view.snapshot.pods_on.on(n).values()) for n in nodes}
+    return sorted(pods, key=lambda pod: (left[pod.node or ""], pod.node, pod.name))
+
+
 def _surging(group: Group) -> Group:
     """Returns the group with strategy Surge, which an evacuation uses whatever the policy's is."""
     spec = group.policy.spec
@@ -88,14 +99,17 @@ def _surging(group: Group) -> Group:
 
 def _best_target(search: SearchState, targets: CandidateNodes, pod: Pod, source: str) -> str | None:
     counter, mask = search.counter, search.kind_of[pod.uid].mask
+    discouraged = NodeCriteria.of(search.replacement(pod).shape).discouraged_on
 
     def rank(node: Node) -> tuple[Hashable, ...]:
         counter.shift(mask, source, node.name)
         objective, counts = counter.objective(), tuple(counter.counts_at(node.name))
+        shunned = counter.content and discouraged(node)  # Else the counts may save a later move.
         counter.shift(mask, node.name, source)
         # A node that prewarming would have to ask for is the last resort.
         simulated = node.name in search.view.extra
-        return simulated, objective, counts, () if simulated else targets.score(node)
+        score = () if simulated else targets.score(node)
+        return simulated, objective, shunned, counts, score
 
     known = targets.candidates(search.topology_domains.cells)
     usable = (node for node in known if targets.room(node) and not counter.closed_by(node.name))
@@ -116,6 +130,13 @@ def _nowhere(search: SearchState, pod: Pod) -> Blocker:
     nodes = (node for cell in search.topology_domains.cells.values() for node in cell)
     for node in islice(nodes, _MAX_NODES_EXPLAINED):
         refusals = fit.refusals(search.view, new, node) or fit.refusals(without, new, node)
+        repelled = refusals and all(each.filter is Filter.ANTI_AFFINITY for each in refusals)
+        if repelled and fit.fits(without, new, node):
+            return Blocker(
+                Reason.CONSTRAINTS_CONFLICT,
+                f"{stays}, as its own anti-affinity keeps its replacement off node {node.name}"
+                " until it has gone; make the anti-affinity preferred, or let a drain evict it",
+            )
         if not refusals and (rule := search.counter.closed_by(node.name)):
             return Blocker(
                 Reason.CONSTRAINTS_CONFLICT,
