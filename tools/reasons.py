@@ -167,7 +167,8 @@ ADVICE = {
     Reason.SHADOWED: Advice(
         "Another policy, which enforces or holds, owns the group. `shadowedBy` names it.",
         "Nothing, if that is intended. Otherwise raise this policy's `priority`, or narrow the "
-        "other's selector.",
+        "other's selector. No priority lifts a cluster policy above a SpreadPolicy: delete that, "
+        "or set its mode to `Observe`.",
     ),
     Reason.NO_PODS: Advice(
         "The policy selects no running pod. `Balanced` is True.",

@@ -61,7 +61,7 @@ def test_a_zone_that_is_back_on_a_terminal(start):
     before, after = text.split("Apply a SpreadPolicy")
     assert (rows(before)[-1], rows(after)[-1]) == ((6, 6, 0, 12), (4, 4, 4, 12))
     assert min(ready for *_, ready in rows(after)) == 12
-    assert "6/6/0 -> 4/4/4 in 4 moves. Ready pods never fell below 12." in after
+    assert "6/6/0 -> 4/4/4 in 4 moves. Ready pods never fell below 12 meanwhile." in after
     risk = re.findall(r"Lose zone (.): +(\d+) of 12 before, (\d+) of 12 after", after)
     assert risk == [("a", "6", "8"), ("b", "6", "8"), ("c", "12", "8")]
 
@@ -87,7 +87,7 @@ def test_a_drain_that_a_budget_blocks(start):
     assert "The budget refuses each eviction" in before
     assert "The policy reports Evacuating." in after
     assert "node/a1 drained" in after
-    assert "2/2/2 -> 2/2/2 in 2 moves. Ready pods never fell below 6." in after
+    assert "2/2/2 -> 2/2/2 in 2 moves. Ready pods never fell below 6 meanwhile." in after
 
 
 def test_an_empty_zone_is_kept_for_a_look_until_ctrl_c(start):
@@ -97,7 +97,7 @@ def test_an_empty_zone_is_kept_for_a_look_until_ctrl_c(start):
         text += (line := demo.stdout.readline())
         assert line, text
     assert "c 0 no node" in text
-    assert "3/3/0 -> 2/2/2 in 2 moves. Ready pods never fell below 6." in text
+    assert "3/3/0 -> 2/2/2 in 2 moves. Ready pods never fell below 6 meanwhile." in text
     assert "No placeholder remains." in text
 
     commands = text.partition("In another terminal:\n")[2]

@@ -12,6 +12,7 @@ from tests.e2e.kit.readers import wait_costs, wait_placeholders
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CAPACITY = "karpenter.sh/capacity-type"
 SERVICES = ("storefront", "cart", "catalog")
+DRAIN_FLAGS = "--ignore-daemonsets --delete-emptydir-data"  # The operator's pods have an emptyDir.
 
 
 def apply(cluster, example, *apps):
@@ -21,7 +22,7 @@ def apply(cluster, example, *apps):
 
 
 def drain(cluster, *nodes):
-    cluster.kubectl("drain", *nodes, "--ignore-daemonsets", "--delete-emptydir-data")
+    cluster.kubectl("drain", *nodes, *DRAIN_FLAGS.split())
 
 
 def test_every_example_is_listed_and_tested():
@@ -29,7 +30,9 @@ def test_every_example_is_listed_and_tested():
     assert len(folders) == 6
     for folder in folders:
         assert f"]({folder})" in (EXAMPLES / "README.md").read_text()
-        assert f"apply -f examples/{folder}\n" in (EXAMPLES / folder / "README.md").read_text()
+        page = (EXAMPLES / folder / "README.md").read_text()
+        assert f"apply -f examples/{folder}\n" in page
+        assert page.count("\nkubectl drain") == page.count(DRAIN_FLAGS)
         assert f'apply(cluster, "{folder}"' in Path(__file__).read_text()
 
 

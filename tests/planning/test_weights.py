@@ -262,3 +262,9 @@ def test_a_pod_that_is_replaced_or_added_rewrites_few_costs():
         assert write_costs(cluster) <= 5
         add_replica(cluster, rng.choice(SPOT_NODES), rng)
         assert write_costs(cluster) <= 10
+
+
+def test_the_share_is_of_all_pods_where_no_node_has_the_weighted_label():
+    weighted = {"topologyKey": "capacity", "weights": {"spot": 2, "on-demand": 1}}
+    plan = plan_for(zones(2, 2, 2).changing_policy(constraints=[{"topologyKey": ZONE}, weighted]))
+    assert "The share there is 6 of 6 pods." in plan.message

@@ -161,7 +161,7 @@ def _rebalance(
         + (
             f"Ready pods fell from {seen.ready_at_start} to {seen.lowest_ready}."
             if dip
-            else f"Ready pods never fell below {seen.lowest_ready}."
+            else f"Ready pods never fell below {seen.lowest_ready} meanwhile."
         )
     )
     if dip or (demo.layout, len(seen.removed)) != (goal, moves):

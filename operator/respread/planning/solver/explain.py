@@ -62,7 +62,9 @@ def _shares_unmet(measure: Measure, domains: Sequence[str]) -> str:
     if not measure.shares:
         return ""
     share = sum(measure.shares.get(domain, 0) for domain in domains)
-    return f" The share there is {share:g} of {sum(measure.domains.values())} pods."
+    # Pods on nodes without the label are divided too, though they count in no domain.
+    pods = max(sum(measure.domains.values()), round(sum(measure.shares.values())))
+    return f" The share there is {share:g} of {pods} pods."
 
 
 class BlockerAnalysis:

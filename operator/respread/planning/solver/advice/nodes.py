@@ -44,8 +44,8 @@ def without_labels(counter: SkewCounter) -> Iterator[str]:
     for rule, live, dead in zip(counter.rules, domains.live, domains.dead, strict=False):
         if not live and not dead and domains.cells:
             yield (
-                f"No node that these pods can use has the label {rule.topology_key}, so that "
-                "constraint does nothing. Label the nodes, or correct the topologyKey."
+                f"No node that these pods can use has the label {rule.topology_key}, so no pod "
+                "counts under it. Label the nodes, or correct the topologyKey."
             )
 
 
