@@ -173,14 +173,14 @@ def test_a_surge_of_the_pod_that_is_last_in_the_order_changes_no_cost(step):
 def test_a_scale_in_during_a_surge_empties_no_zone(old, ready):
     cluster = zones((1, 1, 0), (1, 1), (1, 1), keys=(ZONE, HOSTNAME)).changing_policy(prevent=ON)
     write_costs(cluster)
-    before = cluster.pod(old)
-    cluster.starting(PlannedMove(pod=old, source=before.node, target="a3"))
+    cluster.starting(PlannedMove(pod=old, source=cluster.pod(old).node, target="a3"))
     raised = {"deletion_cost": 1, "cost_is_ours": True, "cost_marked": True}
     cluster.put(
         replace(cluster.pod(f"{old}-new"), ready_since=LONG_AGO if ready else None, **raised)
     )
     write_costs(cluster)
-    assert costs_for(cluster)[old] == before.deletion_cost
+    costs = costs_for(cluster)
+    assert costs.pop(old) < min(costs.values())  # in case a budget sends it back to its ReplicaSet
     cluster.remove(cluster.pod(old))  # It is surplus, and its ReplicaSet does not count it.
     assert {scaled_to(cluster, 3, seed) for seed in range(20)} == {(1, 1, 1)}
 
@@ -209,6 +209,23 @@ def test_pods_on_a_node_that_is_to_be_drained_go_first_in_their_zone(keys, taint
     write_costs(cluster)
     kept = Counter(pod.node for pod in kept_first(cluster, random.Random(0))[:6])
     assert (kept["a1"] + kept["a2"], kept["b1"], kept["c2"]) == (2, 2, 2)
+
+
+@pytest.mark.parametrize(("size", "kept"), [(6, (3, 2, 1)), (3, (1, 1, 1))])
+def test_a_cordon_empties_no_zone_when_hostname_comes_first(size, kept):
+    cluster = zones((1, 1, 1), (1, 1, 1), (3, 0), keys=(HOSTNAME, ZONE)).changing_policy(prevent=ON)
+    write_costs(cluster)
+    assert write_costs(cluster.with_cordoned("c1")) == 0
+    assert {tuple(sorted(scaled_to(cluster, size, seed)))[::-1] for seed in range(20)} == {kept}
+
+
+@pytest.mark.parametrize("keys", KEYS)
+@pytest.mark.parametrize("zone", [(3,) * 11, (11, 11, 11)])
+def test_a_cordon_rewrites_at_most_three_costs_for_each_pod_on_the_node(keys, zone):
+    for node in ("a1", "b2", "c3"):
+        cluster = zones(zone, zone, zone, keys=keys).changing_policy(prevent=ON)
+        write_costs(cluster)
+        assert write_costs(cluster.with_cordoned(node)) <= 3 * zone[0]
 
 
 def test_with_no_hostname_constraint_the_fullest_nodes_still_lose_their_pods_first():

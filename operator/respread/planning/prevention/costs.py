@@ -37,8 +37,7 @@ def wanted_costs(view: View, group: Group) -> dict[str, int]:
         for flight in flights(view.snapshot, group)
         if flight.old and flight.old.live and flight.old.released
     ]
-    # A scale-in makes a released pod surplus, whatever its cost. It keeps that for an undo.
-    costs = {old.name: old.deletion_cost or 0 for old, _ in surges if old.cost_is_ours}
+    costs: dict[str, int] = {}
     # A replacement goes first until it is Ready. If the surge lasts beyond that, its move gives it
     # the highest cost, and the others are arranged around it.
     replacements = {new.name: new.cost_marked for _, new in surges if new}
@@ -50,7 +49,9 @@ def wanted_costs(view: View, group: Group) -> dict[str, int]:
                 replica_sets.setdefault(pod.owner.name, []).append(pod)
         for pods in replica_sets.values():
             costs |= _costs_within(view, group, member, pods, replacements)
-    return costs
+    # A scale-in makes a released pod surplus. If a budget sends it back, it must still go first.
+    last = min(costs.values(), default=0) - 1
+    return costs | {o.name: min(o.deletion_cost or 0, last) for o, _ in surges if o.cost_is_ours}
 
 
 def _costs_within(
@@ -106,14 +107,14 @@ def _ranks(
     """`fixed` has the costs that are not ours to choose."""
 
     def counts_for(rule: Rule) -> KeptCounts:
-        held = [_domain(view, rule, pod) for pod in pods]
+        held = [_domain(view, group, rule, pod) for pod in pods]
         return _kept_anyway(view, group, member, rule, pods[0], held)
 
     kept = list(map(counts_for, group.rules))
     weighted = any(has_unequal_shares(counts.rule, counts.counts) for counts in kept)
     if not (weighted or any(rule.topology_key == marks.HOSTNAME for rule in group.rules)):
         kept.append(counts_for(_BY_NODE))
-    located = {pod.name: tuple(_domain(view, each.rule, pod) for each in kept) for pod in pods}
+    located = {p.name: tuple(_domain(view, group, each.rule, p) for each in kept) for p in pods}
 
     def keep(names: list[str]) -> None:
         for name in names:
@@ -131,12 +132,14 @@ def _ranks(
     return ranks
 
 
-def _domain(view: View, rule: Rule, pod: Pod) -> str | None:
+def _domain(view: View, group: Group, rule: Rule, pod: Pod) -> str | None:
     node = view.node(pod.node or "")
     if node is None:
         return None
-    # A node that is to be drained is no hostname domain, so its pods are the first to go.
-    leaving = rule.topology_key == marks.HOSTNAME and (node.unschedulable or being_removed(node))
+    # A node that is to be drained is no hostname domain, so its pods are the first to go. Ahead of
+    # another rule, that could empty one of its domains.
+    last = rule.topology_key == marks.HOSTNAME and (rule is _BY_NODE or rule is group.rules[-1])
+    leaving = last and (node.unschedulable or being_removed(node))
     return None if leaving else node.labels.get(rule.topology_key)
 
 
@@ -153,7 +156,7 @@ def _kept_anyway(
     elif rule.selector.matches(own_labels(sample)):
         others = view.select(group.namespace, rule.selector)
     own = {pod.uid for pod in member.pods}
-    found = [_domain(view, rule, p) for p in others if _counted(p) and p.uid not in own]
+    found = [_domain(view, group, rule, p) for p in others if _counted(p) and p.uid not in own]
     tally = Counter(found)
     counts = {domain: tally[domain] for domain in (*held, *found) if domain is not None}
     usable = _usable_domains(view, rule, sample)

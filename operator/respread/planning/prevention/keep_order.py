@@ -126,7 +126,9 @@ def keep_order(
     """
     for rule, counts in enumerate(kept):
         counts.expect(domains[rule] for domains in located.values())
-    queue = deque(sorted(located.keys() & current, key=lambda pod: (current[pod], pod)))
+    # A pod in no domain is never due, and would hold up all that are ranked after it.
+    current = {p: current[p] for p in located.keys() & current if located[p][0] is not None}
+    queue = deque(sorted(current, key=lambda pod: (current[pod], pod)))
     unranked = dict.fromkeys(sorted(located.keys() - current.keys()))
     pool = _RemainingPods(kept, {pod: located[pod] for pod in (*queue, *unranked)})
     ranks: list[list[str]] = []
