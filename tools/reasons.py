@@ -111,7 +111,7 @@ ADVICE = {
     Reason.STABILIZING: Advice(
         "The skew is younger than `rebalance.stabilization`, or the target node has been Ready "
         "for less than `--min-node-age`. Skew must last 10 minutes if a pod that is not Ready is "
-        "on an OS or architecture where none is.",
+        "on an OS or architecture where none is, or if a drain of cordoned nodes could mend it.",
         "Wait, or shorten that time.",
     ),
     Reason.PREWARM_FAILED: Advice(

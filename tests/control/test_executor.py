@@ -283,6 +283,46 @@ async def test_no_pod_is_evicted_for_a_target_that_has_since_got_such_a_taint(le
     assert leader.only("evict") == ([] if timed else [("evict", OLD)])
 
 
+def tolerating_maintenance(timed):
+    return shape(
+        tolerations=(Toleration("maintenance", "Exists", effect="NoExecute", timed=timed),)
+    )
+
+
+@on_virtual_time
+async def test_a_surge_is_undone_if_only_its_real_replacement_would_be_deleted_there(lead):
+    cluster = zones(4, 0, shape=tolerating_maintenance(timed=False))
+    with_move(cluster.with_taint("b1", "maintenance", "NoExecute"), step=Step.STARTING)
+    leader = lead(cluster)
+    leader.plan_all()
+    leader.execute()
+    await sleep(1)
+    timed = tolerating_maintenance(timed=True)
+    add_pod(cluster, NEW, gates=(marks.GATE,), unschedulable_since=None, shape=timed)
+    await sleep(1)
+    leader.change(NEW, node="b1")
+    await sleep(3)
+    assert (leader.only("restore"), leader.only("evict")) == ([("restore", OLD)], [])
+
+
+@on_virtual_time
+async def test_a_replacement_is_not_steered_to_a_taint_that_came_after_the_eviction(lead):
+    cluster = zones(4, 0, shape=tolerating_maintenance(timed=True))
+    leader = lead(with_move(cluster, Strategy.EVICT, Step.STARTING))
+    leader.plan_all()
+    leader.execute()
+    await sleep(1)
+    cluster.remove(cluster.pod(OLD))
+    cluster.with_taint("b1", "maintenance", "NoExecute")
+    await sleep(1)
+    fields = {"gates": (marks.GATE,), "unschedulable_since": None}
+    add_pod(cluster, NEW, shape=tolerating_maintenance(timed=True), **fields)
+    await sleep(30)
+    assert leader.only("nominate") == []
+    assert "has the taint maintenance:NoExecute" in leader.events[-1].message
+    assert cluster.record().backoff is None
+
+
 @on_virtual_time
 async def test_no_pod_is_evicted_whose_claim_another_has_just_mounted(lead):
     cluster = with_move(zones(4, 0), Strategy.EVICT, Step.STARTING).with_volume(OLD)

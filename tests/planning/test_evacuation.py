@@ -1,6 +1,7 @@
 """`rebalance.evacuate`: which pods leave a cordoned node, where to, and why others stay."""
 
 import random
+from collections import Counter
 
 import pytest
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from respread.model.marks import ARCH, HOSTNAME, ZONE
 from respread.model.reasons import Reason
 from respread.model.records import Hold, Step
 from respread.model.shape import Toleration
+from respread.planning.fleet import plan_all
 from tests.planning.builders import (
     NAMESPACE,
     NOW,
@@ -333,11 +335,26 @@ def test_the_node_that_is_being_drained_goes_first_when_a_whole_pool_is_cordoned
 
 
 @pytest.mark.parametrize("nodes", [3, 40])
-def test_a_pod_goes_to_the_newest_node_which_an_upgrade_is_done_with(nodes):
+def test_a_pod_goes_to_a_new_node_which_an_upgrade_is_done_with(nodes):
     for newest in (f"a{number}" for number in (2, nodes)):
         cluster = draining(zones((1,) + (0,) * (nodes - 1)))
-        cluster.changing_node(newest, ready_since=NOW - 30)
+        cluster.changing_node(newest, created=NOW - 60, ready_since=NOW - 30)
         assert routes(plan_for(cluster)) == [("a1", newest)]
+
+
+@pytest.mark.parametrize("age", [3600, 60 * 86400])
+def test_workloads_do_not_pile_onto_a_node_for_being_a_little_newer_or_having_restarted(age):
+    cluster = zones((1,) + (0,) * 9, (0,) * 10, (0,) * 10).with_cordoned("a1")
+    cluster.changing_policy(selector={}, rebalance={"evacuate": "Always"})
+    for number in range(40):
+        cluster.with_workload(f"w{number}", {"a1": 1})
+    for number, node in enumerate(sorted(cluster.snapshot.nodes)):
+        cluster.changing_node(node, created=NOW - age + number, ready_since=NOW - age + number)
+    cluster.changing_node("b7", ready_since=NOW - 30)
+    plans = plan_all(cluster.snapshot, cluster.settings, NOW)
+    targets = Counter(move.target for p in plans for group in p.groups for move in group.moves)
+    assert targets.total() == 41
+    assert max(targets.values()) <= 10 and "b7" not in targets
 
 
 def test_a_node_that_waits_for_its_own_reboot_is_the_last_choice():
@@ -379,3 +396,16 @@ def test_a_pod_that_may_stay_is_not_moved_soon_if_a_drain_could_mend_the_skew(la
     assert (plan.may_move, "may mend the skew" in plan.message) == (not waits, waits)
     settle(fleet, NOW + 600)
     assert fleet.group_plan(NAMESPACE, WEB).may_move
+
+
+def test_no_drain_is_waited_for_that_a_budget_holds_for_good():
+    cluster = zones((1, 0, 2), (1, 0, 2), (2, 1, 0), keys=(ZONE, HOSTNAME))
+    cluster.with_cordoned("a1", "b1", "c1").with_budget(max_unavailable=0)
+    fleet = following(cluster.with_rebalance(stabilization="0s"))
+    assert fleet.group_plan(NAMESPACE, WEB).may_move
+
+
+def test_a_group_that_is_wholly_in_one_zone_waits_for_no_drain():
+    cluster = zones((1, 1), (0, 0)).with_cordoned("a2").changing_pods(on="a2", protected_by="a")
+    plan = following(cluster.with_rebalance(stabilization="0s")).group_plan(NAMESPACE, WEB)
+    assert plan.may_move and plan.moves[0].source == "a1"

@@ -43,6 +43,7 @@ class Node(Struct, frozen=True, kw_only=True):
     ready_since: float = 0.0  # when it last turned Ready, else when it was created
     unschedulable: bool = False
     terminating: bool = False
+    created: float = 0.0
 
 
 class Pod(Struct, frozen=True, kw_only=True, gc=False):

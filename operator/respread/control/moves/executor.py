@@ -276,7 +276,12 @@ class MoveExecutor:
         fleet = self._context.fleet
         # Undoing an evacuation for the sake of skew would only hold the drain up.
         landed = self._context.snapshot.nodes.get(node)
-        lasts = landed and not (unavailable(landed) or deleting_taint(new, landed))
+        taint = deleting_taint(new, landed) if landed else None
+        if taint and node == move.target:
+            self._check(overtime=NEVER)
+            cause = f"{new.name} would be deleted from {node} for its taint {taint.key}"
+            raise _EndedError(MoveResult(Outcome.FAILED, cause, failed_on=node))
+        lasts = landed and not (unavailable(landed) or taint)
         evacuated = move.evacuation and lasts and node != move.source
         while node != move.target and not evacuated and not self._as_good(node):
             await self._catch_up()

@@ -165,7 +165,12 @@ class ObservedMove:
             return f"node {name} is gone"
         if state := unavailable(node):
             return f"node {name} is {state}"
-        if not (node.taints and (old := self.old)):
+        if not node.taints:
+            return None
+        new = self.new_pod()
+        # Once an eviction's old pod has gone, the next plan starts from one of the others.
+        old = self.old or next((p for p in self.owned if p.live and p is not new), new)
+        if old is None:
             return None
         # If it bars only the real replacement, the next plan would be this one again. Such a
         # move must fail and back off.

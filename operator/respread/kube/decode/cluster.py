@@ -62,6 +62,7 @@ def node(wire: WireNode) -> Node:
         closed_by=next((t.value for t in taints if t.key == marks.CLOSED_TAINT), None),
         ready=ready,
         ready_since=readiness.since(meta.created) if readiness and ready else meta.created,
+        created=meta.created,
         unschedulable=wire.spec.unschedulable,
         terminating=meta.terminating,
     )

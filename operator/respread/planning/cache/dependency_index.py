@@ -113,7 +113,8 @@ def topics_of(evaluation: Evaluation, plan: GroupPlan, reads: ReservationReads) 
             topics.add(("claim", namespace, name))
             if claim := snapshot.claims.find(namespace, name):
                 topics.add(("volume", claim.volume))
-    topics.update(("pods on", state.pod(name).node) for name in state.evacuees)
+    if len(sources := {state.pod(name).node for name in state.evacuees}) > 1:
+        topics.update(("pods on", node) for node in sources)  # The emptiest goes first.
     if evaluation.next_move or any(on_cordoned_nodes(state)):
         topics |= {("moves", namespace), FAILED_TARGETS}
         pods = state.group.pods if namespace in snapshot.budgets else []

@@ -95,16 +95,21 @@ def with_drain(state: GroupState, solution: Solution, drain: Drain) -> Solution:
 def may_mend_the_skew(state: GroupState, solution: Solution) -> bool:
     """Whether a drain could do all that these moves do, although one takes a pod that may stay.
 
-    A domain that is cordoned whole may be meant to stay so, and its pods are not counted on.
+    A domain that is cordoned whole may be meant to stay so, and its pods are not counted on. Nor
+    are pods that a budget holds for good. A group that one failure would take whole cannot wait.
     """
     cordoned = _cordoned(state.view.topology)
     if not cordoned or all(move.source in cordoned for move in solution.moves):
         return False
+    counts = [list(measure.domains.values()) for measure in solution.measures]
+    if any(len(pods) > 1 and max(pods) == sum(pods) for pods in counts):
+        return False
+    healthy = all(pod.ready and pod.live for pod in state.group.pods)
     closed = [(m.topology_key, domain) for m in solution.measures for domain in m.unavailable]
     leaving = frozenset(
         pod.name
         for pod in on_cordoned_nodes(state)
-        if not pod.released
+        if not (pod.released or (healthy and _blocked(state, pod)))
         if not any(state.snapshot.nodes[pod.node or ""].labels.get(k) == d for k, d in closed)
     )
     if not leaving:

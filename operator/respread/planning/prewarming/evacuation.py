@@ -49,7 +49,9 @@ def evacuation_needs(state: GroupState, demand: OnDemand) -> list[Need]:
         nodes = [node for node in nodes if node.labels[key] in homes] or nodes
     for node in nodes:
         view.add_node(node)
-    ideal = evacuate(view, state.group, state.evacuees, in_flight=state.in_flight, explain=False)
+    ideal = evacuate(
+        view, state.group, state.evacuees, state.now, in_flight=state.in_flight, explain=False
+    )
     served, lacking = Counter[str](), Counter[str]()
     for move in ideal.moves:
         if (target := view.node(move.target)) and key in target.labels:

@@ -9,7 +9,7 @@ from respread.model.objects import Node
 from respread.planning.scheduler.affinity import Affinities, Domain, matching, merged
 from respread.planning.scheduler.fit import Filter
 from respread.planning.scheduler.topology import NodeCriteria, deleting_taint
-from respread.planning.solver.domains import Cell, Preferences, TopologyDomains, preference
+from respread.planning.solver.domains import Cell, preference
 from respread.planning.solver.search_state import PodClass, SearchState
 from respread.planning.workloads.platforms import kubelet_accepts
 
@@ -21,16 +21,18 @@ _SOFT_TAINT_WEIGHT = 1 << 20  # outweighs all of a pod's preferences
 
 # Ranks the target nodes for a pod, and lower is better: it has no placeholder; the penalty for a
 # PreferNoSchedule taint, less the preferred affinities met; its pods; its age; scan order.
-NodeScore = tuple[bool, int, int, float, int]
+NodeScore = tuple[bool, int, int, int, int]
 
 
 class CandidateNodes:
     """Starts with the nodes that have related pods, and scans each cell for more on demand."""
 
-    def __init__(self, search: SearchState, pod_class: PodClass, ready_by: float | None) -> None:
-        """Nodes that were Ready by `ready_by` come first. With None, the newest do."""
+    def __init__(
+        self, search: SearchState, pod_class: PodClass, ready_by: float, new_since: float = 0.0
+    ) -> None:
+        """Nodes created since `new_since` come first, and then those Ready by `ready_by`."""
         self._search, self._domains, self._pod = search, search.topology_domains, pod_class.sample
-        self._ready_by = ready_by
+        self._ready_by, self._new_since = ready_by, new_since
         self._criteria = NodeCriteria.of(pod_class.sample.shape)
         self._filters = search.filters(pod_class.sample)
         self._open = search.group.open_domains
@@ -142,9 +144,13 @@ class CandidateNodes:
             name not in search.placeholders or earlier >= len(search.placeholders[name]),
             penalty,
             search.counter.layout.get(name, 0) + earlier,
-            -node.ready_since if self._ready_by is None else node.ready_since > self._ready_by,
+            self._age(node),
             (domains.position[name] - self._offset) % len(domains.cells[domains.cell_of[name]]),
         )
+
+    def _age(self, node: Node) -> int:
+        """Ranks by class and not by time, or every group would choose the same node."""
+        return 2 * (node.created < self._new_since) + (node.ready_since > self._ready_by)
 
     def _add_all(self, names: Iterable[str]) -> None:
         known, cell_of, open_nodes = self.known, self._domains.cell_of, self._domains.position
@@ -167,9 +173,7 @@ class CandidateNodes:
     def _scan(self, cell: Cell) -> Node | None:
         """Finds the next unseen node that has the resources. A full zone makes this a hot loop."""
         if cell not in self._scans:
-            preferred = self._pod.shape.preferred_nodes
-            nodes = _in_order(self._domains, cell, preferred, self._offset, self._ready_by)
-            self._scans[cell] = _soft_taints_last(nodes, self._criteria)
+            self._scans[cell] = _soft_taints_last(self._in_order(cell), self._criteria)
             self.known.setdefault(cell, {})
         known, slots = self.known[cell], self._search.view.slots_up_to
         requests, full, found = self._pod.shape.requests, 0, None
@@ -184,6 +188,27 @@ class CandidateNodes:
             self._search.crowded = True
             self._skip(cell, full)
         return found
+
+    def _in_order(self, cell: Cell) -> Iterator[Node]:
+        domains, preferred, ready_by = (
+            self._domains,
+            self._pod.shape.preferred_nodes,
+            self._ready_by,
+        )
+        start = self._offset % len(domains.cells[cell])
+        first, last = domains.ready_between[cell]
+        for tier in domains.tiers(cell, preferred):
+            cut = start
+            if preferred:
+                cut = bisect_left(tier, start, key=lambda node: domains.position[node.name])
+            rotated = range(cut - len(tier), cut)  # Most scans end early, so nothing is copied.
+            if self._new_since:
+                yield from sorted(map(tier.__getitem__, rotated), key=self._age)
+            elif first <= ready_by < last:
+                yield from (tier[at] for at in rotated if tier[at].ready_since <= ready_by)
+                yield from (tier[at] for at in rotated if tier[at].ready_since > ready_by)
+            else:
+                yield from map(tier.__getitem__, rotated)
 
     def _admits(self, node: Node) -> bool:
         if not kubelet_accepts(node, self._pod.shape) or deleting_taint(self._pod, node):
@@ -225,29 +250,6 @@ class CandidateNodes:
                     hosts[node.name] = node
         ranked = sorted(hosts, key=lambda name: (-self.preference(hosts[name]), name))
         return ranked[:_MAX_PREFERRED]
-
-
-def _in_order(
-    domains: TopologyDomains,
-    cell: Cell,
-    preferred: Preferences,
-    offset: int,
-    ready_by: float | None,
-) -> Iterator[Node]:
-    start = offset % len(domains.cells[cell])
-    first, last = domains.ready_between[cell]
-    for tier in domains.tiers(cell, preferred):
-        cut = start
-        if preferred:
-            cut = bisect_left(tier, start, key=lambda node: domains.position[node.name])
-        rotated = range(cut - len(tier), cut)  # Most scans end early, so nothing is copied.
-        if ready_by is None:
-            yield from sorted(map(tier.__getitem__, rotated), key=lambda node: -node.ready_since)
-        elif first <= ready_by < last:
-            yield from (tier[at] for at in rotated if tier[at].ready_since <= ready_by)
-            yield from (tier[at] for at in rotated if tier[at].ready_since > ready_by)
-        else:
-            yield from map(tier.__getitem__, rotated)
 
 
 def _soft_taints_last(nodes: Iterable[Node], criteria: NodeCriteria) -> Iterator[Node]:

@@ -31,7 +31,7 @@ class Slot(Struct, frozen=True, order=True, gc=False):
     no_placeholder: int
     penalty: int
     pods: int
-    age: float
+    age: int
     scan_order: int
     leaf: int
 

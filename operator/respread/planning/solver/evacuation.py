@@ -28,6 +28,7 @@ from respread.planning.solver.skew import SkewCounter
 from respread.planning.solver.solve import Solution, planned_move
 from respread.planning.workloads.platforms import only_architecture_differs
 
+_NEW_FOR = 24 * 3600.0  # a large pool's upgrade takes hours
 _MAX_MOVES = 32  # a whole pool may be cordoned; later plans have the rest
 _MAX_BLOCKERS = 3
 _MAX_NODES_EXPLAINED = 64
@@ -37,6 +38,7 @@ def evacuate(
     view: View,
     group: Group,
     evacuees: Collection[str],
+    ready_by: float,
     *,
     siblings: Sequence[Mapping[str, int]] = (),
     in_flight: Sequence[Move] | None = None,
@@ -50,8 +52,9 @@ def evacuate(
     pods = [p for p in planned.pods if p.name in evacuees and p.uid not in planned.pinned]
     search = SearchState(counter, _surging(group), pods)
     search.excluded = excluded
-    # In an upgrade the newest nodes are done with it, and a pod on any other would move again.
-    targets = {kind: CandidateNodes(search, kind, ready_by=None) for kind in search.kinds}
+    # An upgrade is done with the nodes that it made, and a pod on any other would move again.
+    new_since = ready_by - _NEW_FOR
+    targets = {kind: CandidateNodes(search, kind, ready_by, new_since) for kind in search.kinds}
     homeless: dict[tuple[str, PodClass | None], Pod] = {}
     for pod in _drained_first(view, pods):
         source, kind = pod.node or "", search.kind_of.get(pod.uid)
@@ -135,7 +138,8 @@ def _nowhere(search: SearchState, pod: Pod) -> Blocker:
             return Blocker(
                 Reason.CONSTRAINTS_CONFLICT,
                 f"{stays}, as its own anti-affinity keeps its replacement off node {node.name}"
-                " until it has gone; make the anti-affinity preferred, or let a drain evict it",
+                " until it has gone; make the anti-affinity preferred, or drain the node under a"
+                " budget that allows it",
             )
         if not refusals and (rule := search.counter.closed_by(node.name)):
             return Blocker(

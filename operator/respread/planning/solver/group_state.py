@@ -123,6 +123,7 @@ class GroupState:
                 view,
                 group,
                 self.evacuees,
+                self.now - self.settings.min_node_age,
                 siblings=self.siblings,
                 in_flight=moves,
                 explain=explain,
