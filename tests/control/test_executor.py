@@ -3,6 +3,7 @@
 from asyncio import sleep
 
 import pytest
+from msgspec.structs import replace
 
 from respread.kube.client import ApiError
 from respread.model import marks
@@ -321,6 +322,21 @@ async def test_a_replacement_is_not_steered_to_a_taint_that_came_after_the_evict
     assert leader.only("nominate") == []
     assert "has the taint maintenance:NoExecute" in leader.events[-1].message
     assert cluster.record().backoff is None
+
+
+@on_virtual_time
+async def test_a_move_goes_on_after_its_eviction_if_only_other_pods_lack_the_toleration(lead):
+    tolerant = tolerating_maintenance(timed=False)
+    cluster = zones(4, 0).with_taint("b1", "maintenance", "NoExecute")
+    cluster.put(replace(cluster.pod(OLD), shape=tolerant))
+    leader = lead(with_move(cluster, Strategy.EVICT, Step.STARTING))
+    leader.execute()
+    await sleep(1)
+    cluster.remove(cluster.pod(OLD))
+    await sleep(1)
+    add_pod(cluster, NEW, shape=tolerant, gates=(marks.GATE,), unschedulable_since=None)
+    await sleep(1)
+    assert leader.only("evict", "nominate") == [("evict", OLD), ("nominate", NEW)]
 
 
 @on_virtual_time

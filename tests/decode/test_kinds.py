@@ -32,6 +32,10 @@ def test_a_node_ignores_heartbeats():
     assert not node(T0, "Unknown").ready
 
 
+def test_a_node_keeps_the_time_of_its_creation():
+    assert decoded("Node", {}, {}, creationTimestamp=T0).created == SECONDS0
+
+
 def test_our_taint_is_kept_apart():
     ours = {"key": marks.CLOSED_TAINT, "value": "m1", "effect": "NoSchedule"}
     found = node(T0, taints=[ours, {"key": "gpu", "effect": "NoExecute"}])

@@ -398,11 +398,14 @@ def test_a_pod_that_may_stay_is_not_moved_soon_if_a_drain_could_mend_the_skew(la
     assert fleet.group_plan(NAMESPACE, WEB).may_move
 
 
-def test_no_drain_is_waited_for_that_a_budget_holds_for_good():
+@pytest.mark.parametrize("unavailable", [0, 1])
+def test_a_drain_is_waited_for_unless_a_budget_holds_it_for_good(unavailable):
     cluster = zones((1, 0, 2), (1, 0, 2), (2, 1, 0), keys=(ZONE, HOSTNAME))
-    cluster.with_cordoned("a1", "b1", "c1").with_budget(max_unavailable=0)
-    fleet = following(cluster.with_rebalance(stabilization="0s"))
-    assert fleet.group_plan(NAMESPACE, WEB).may_move
+    # Its status has yet to count a pod that has just turned Ready.
+    status = {"allowed": 0, "healthy": 9 - unavailable, "desired": 9 - unavailable}
+    cluster.with_cordoned("a1", "b1", "c1").with_budget(max_unavailable=unavailable, **status)
+    plan = following(cluster.with_rebalance(stabilization="0s")).group_plan(NAMESPACE, WEB)
+    assert plan.may_move is (unavailable == 0)
 
 
 def test_a_group_that_is_wholly_in_one_zone_waits_for_no_drain():

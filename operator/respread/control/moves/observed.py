@@ -167,15 +167,16 @@ class ObservedMove:
             return f"node {name} is {state}"
         if not node.taints:
             return None
-        new = self.new_pod()
-        # Once an eviction's old pod has gone, the next plan starts from one of the others.
-        old = self.old or next((p for p in self.owned if p.live and p is not new), new)
+        old, new = self.old, self.new_pod()
         if old is None:
-            return None
+            if new is None:  # Pods can differ in their tolerations, so only the new one can tell.
+                return None
+            # The next plan starts from one of the pods that are left.
+            old = next((pod for pod in self.owned if pod.live and pod is not new), new)
         # If it bars only the real replacement, the next plan would be this one again. Such a
         # move must fail and back off.
         planned = successor(self._snapshot, replace(old, owner=self.move.owner))
-        taint = deleting_taint(planned, node) and deleting_taint(self.replacement or planned, node)
+        taint = deleting_taint(planned, node) and deleting_taint(new or planned, node)
         return f"node {name} has the taint {taint.key}:{taint.effect}" if taint else None
 
     def _provokes_scale_ups(self) -> bool:

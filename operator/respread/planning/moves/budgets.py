@@ -32,6 +32,15 @@ def budget_status(snapshot: Snapshot, budget: Budget) -> BudgetStatus:
     return BudgetStatus(allowed, healthy, desired)
 
 
+def holds_for_good(snapshot: Snapshot, budgets: Sequence[Budget]) -> bool:
+    """Whether an eviction would be refused even with every selected pod Ready."""
+    if len(budgets) != 1:
+        return bool(budgets)
+    budget = budgets[0]
+    pods = snapshot.select(budget.namespace, budget.selector) if budget.selector else []
+    return _expected(snapshot, pods) <= budget_status(snapshot, budget).desired
+
+
 def refuses_eviction(snapshot: Snapshot, pod: Pod, budgets: Sequence[Budget]) -> MoveBlocker | None:
     if len(budgets) != 1:
         return _overlapping(pod, budgets)

@@ -12,7 +12,12 @@ from respread.model.plan import Blocker
 from respread.model.policy import Evacuation, Steering
 from respread.model.reasons import Reason
 from respread.planning.moves.blockers import MoveBlocker, some
-from respread.planning.moves.budgets import budget_status, refuses_eviction, refuses_surge
+from respread.planning.moves.budgets import (
+    budget_status,
+    holds_for_good,
+    refuses_eviction,
+    refuses_surge,
+)
 from respread.planning.moves.next_move import expected_health_change
 from respread.planning.moves.steering import no_webhook
 from respread.planning.moves.strategy import ADD_A_REPLICA, lasting_obstacle
@@ -104,12 +109,11 @@ def may_mend_the_skew(state: GroupState, solution: Solution) -> bool:
     counts = [list(measure.domains.values()) for measure in solution.measures]
     if any(len(pods) > 1 and max(pods) == sum(pods) for pods in counts):
         return False
-    healthy = all(pod.ready and pod.live for pod in state.group.pods)
     closed = [(m.topology_key, domain) for m in solution.measures for domain in m.unavailable]
     leaving = frozenset(
         pod.name
         for pod in on_cordoned_nodes(state)
-        if not (pod.released or (healthy and _blocked(state, pod)))
+        if not (pod.released or holds_for_good(state.snapshot, state.budget_index.budgets(pod)))
         if not any(state.snapshot.nodes[pod.node or ""].labels.get(k) == d for k, d in closed)
     )
     if not leaving:
