@@ -8,6 +8,8 @@ from respread.model.selector import NodeTerm, Selector
 Requests = tuple[tuple[str, int], ...]
 # A namespace, a label and its value, under which to index a term. "" stands for any.
 Anchor = tuple[str, str, str]
+# Admission gives every pod a timed toleration of these taints.
+TOLERATED_BY_DEFAULT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 class Taint(Struct, frozen=True):

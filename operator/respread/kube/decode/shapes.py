@@ -20,11 +20,18 @@ from respread.kube.decode.wire import (
     shared,
 )
 from respread.model.selector import Selector
-from respread.model.shape import HostPort, PodTerm, Shape, Spread, Taint, Toleration
+from respread.model.shape import (
+    TOLERATED_BY_DEFAULT,
+    HostPort,
+    PodTerm,
+    Shape,
+    Spread,
+    Taint,
+    Toleration,
+)
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-_TOLERATED_BY_DEFAULT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _UNREACHABLE = Taint("node.kubernetes.io/unreachable", "NoExecute")
 
 # A template names only its class. These two have the same value in every cluster.
@@ -252,7 +259,7 @@ def _with_affinity(shape: Shape, affinity: Affinity) -> Shape:
 
 
 def _toleration(wire: PodToleration) -> Toleration:
-    timed = wire.toleration_seconds is not None and wire.key not in _TOLERATED_BY_DEFAULT
+    timed = wire.toleration_seconds is not None and wire.key not in TOLERATED_BY_DEFAULT
     return Toleration(wire.key, wire.operator or "Equal", wire.value, wire.effect, timed)
 
 

@@ -12,7 +12,7 @@ from respread.model.objects import Pod, Template
 from respread.model.plan import Placeholder
 from respread.model.policy import PrewarmMode
 from respread.model.selector import NodeTerm, Selector
-from respread.model.shape import PodTerm, Requests, Shape, Toleration
+from respread.model.shape import TOLERATED_BY_DEFAULT, PodTerm, Requests, Shape, Toleration
 from respread.model.snapshot import Snapshot
 from respread.planning.workloads.platforms import restricted_to
 from respread.planning.workloads.replacement import next_template
@@ -20,8 +20,7 @@ from respread.planning.workloads.replacement import next_template
 _MAX_LABEL_LENGTH = 63
 # Admission gives these to every pod, with a time limit that a copy would lose.
 _DEFAULT_TOLERATIONS = tuple(
-    Toleration(f"node.kubernetes.io/{condition}", "Exists", effect="NoExecute")
-    for condition in ("not-ready", "unreachable")
+    Toleration(key, "Exists", effect="NoExecute") for key in TOLERATED_BY_DEFAULT
 )
 
 
