@@ -1,6 +1,6 @@
 """Whether PodDisruptionBudgets will let a move end in an eviction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from respread.model.objects import Budget, Pod
@@ -21,7 +21,7 @@ def budget_status(snapshot: Snapshot, budget: Budget) -> BudgetStatus:
     """The budget's status, or what its controller would write where there is none."""
     if budget.allowed is not None and budget.healthy is not None and budget.desired is not None:
         return BudgetStatus(budget.allowed, budget.healthy, budget.desired)
-    pods = snapshot.select(budget.namespace, budget.selector) if budget.selector else []
+    pods = _selected(snapshot, budget)
     healthy = sum(pod.ready and pod.live for pod in pods)
     if budget.max_unavailable is not None:
         expected = _expected(snapshot, pods)
@@ -32,13 +32,23 @@ def budget_status(snapshot: Snapshot, budget: Budget) -> BudgetStatus:
     return BudgetStatus(allowed, healthy, desired)
 
 
-def holds_for_good(snapshot: Snapshot, budgets: Sequence[Budget]) -> bool:
-    """Whether an eviction would be refused even with every selected pod Ready."""
-    if len(budgets) != 1:
-        return bool(budgets)
-    budget = budgets[0]
-    pods = snapshot.select(budget.namespace, budget.selector) if budget.selector else []
-    return _expected(snapshot, pods) <= budget_status(snapshot, budget).desired
+def held_for_good(snapshot: Snapshot, selecting: Mapping[str, Sequence[Budget]]) -> set[str]:
+    """Names the pods whose eviction would be refused even with every selected pod Ready.
+
+    `selecting` has each pod's budgets.
+    """
+    distinct = {budgets[0].name: budgets[0] for budgets in selecting.values() if len(budgets) == 1}
+    strict = {
+        name
+        for name, budget in distinct.items()
+        if _expected(snapshot, _selected(snapshot, budget))
+        <= budget_status(snapshot, budget).desired
+    }
+    return {
+        pod
+        for pod, budgets in selecting.items()
+        if len(budgets) > 1 or any(budget.name in strict for budget in budgets)
+    }
 
 
 def refuses_eviction(snapshot: Snapshot, pod: Pod, budgets: Sequence[Budget]) -> MoveBlocker | None:
@@ -97,6 +107,10 @@ def _overlapping(pod: Pod, budgets: Sequence[Budget]) -> MoveBlocker | None:
         f"PodDisruptionBudgets {some(budget.name for budget in budgets)} select the same pod,"
         f" {pod.name}, and Kubernetes refuses to evict such a pod; keep only one of them",
     )
+
+
+def _selected(snapshot: Snapshot, budget: Budget) -> list[Pod]:
+    return snapshot.select(budget.namespace, budget.selector) if budget.selector else []
 
 
 def _expected(snapshot: Snapshot, pods: list[Pod]) -> int:

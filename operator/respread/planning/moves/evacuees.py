@@ -14,7 +14,7 @@ from respread.model.reasons import Reason
 from respread.planning.moves.blockers import MoveBlocker, some
 from respread.planning.moves.budgets import (
     budget_status,
-    holds_for_good,
+    held_for_good,
     refuses_eviction,
     refuses_surge,
 )
@@ -110,12 +110,13 @@ def may_mend_the_skew(state: GroupState, solution: Solution) -> bool:
     if any(len(pods) > 1 and max(pods) == sum(pods) for pods in counts):
         return False
     closed = [(m.topology_key, domain) for m in solution.measures for domain in m.unavailable]
-    leaving = frozenset(
-        pod.name
+    selecting = {
+        pod.name: state.budget_index.budgets(pod)
         for pod in on_cordoned_nodes(state)
-        if not (pod.released or holds_for_good(state.snapshot, state.budget_index.budgets(pod)))
+        if not pod.released
         if not any(state.snapshot.nodes[pod.node or ""].labels.get(k) == d for k, d in closed)
-    )
+    }
+    leaving = frozenset(selecting) - held_for_good(state.snapshot, selecting)
     if not leaving:
         return False
     drained = with_fields(state, evacuees=leaving, evacuating=True).solve(explain=False)

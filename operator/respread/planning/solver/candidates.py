@@ -190,11 +190,8 @@ class CandidateNodes:
         return found
 
     def _in_order(self, cell: Cell) -> Iterator[Node]:
-        domains, preferred, ready_by = (
-            self._domains,
-            self._pod.shape.preferred_nodes,
-            self._ready_by,
-        )
+        domains, ready_by = self._domains, self._ready_by
+        preferred = self._pod.shape.preferred_nodes
         start = self._offset % len(domains.cells[cell])
         first, last = domains.ready_between[cell]
         for tier in domains.tiers(cell, preferred):
