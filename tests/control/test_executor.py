@@ -9,11 +9,10 @@ from respread.kube.client import ApiError
 from respread.model import marks
 from respread.model.policy import Steering, Strategy
 from respread.model.records import Step
-from respread.model.shape import Toleration
 from tests.control.leader import with_move
-from tests.control.test_observed import add_pod
+from tests.control.test_observed import add_pod, tolerating_maintenance
 from tests.control.virtual_time import clock, elapsed, on_virtual_time
-from tests.planning.builders import NOW, shape, zones
+from tests.planning.builders import NOW, zones
 
 OLD, NEW = "web-001", "web-001-new"
 BUDGET = ApiError(429, "no disruption allowed", ("DisruptionBudget",))
@@ -254,8 +253,7 @@ async def test_an_evicted_pods_replacement_is_ungated_in_time_though_no_record_i
 @pytest.mark.parametrize(("timed", "evicted"), [(False, [("evict", OLD)]), (True, [])])
 @on_virtual_time
 async def test_a_replacement_is_not_kept_on_a_node_that_will_delete_it(lead, timed, evicted):
-    toleration = Toleration("maintenance", "Exists", effect="NoExecute", timed=timed)
-    cluster = zones(4, (0, 0), shape=shape(tolerations=(toleration,)))
+    cluster = zones(4, (0, 0), shape=tolerating_maintenance(timed))
     cluster.with_taint("b2", "maintenance", "NoExecute")
     leader = lead(with_move(cluster, step=Step.PLACING, steering=Steering.NONE, replicas=4))
     leader.plan_all()
@@ -273,21 +271,14 @@ async def test_a_replacement_is_not_kept_on_a_node_that_will_delete_it(lead, tim
 @pytest.mark.parametrize("timed", [False, True])
 @on_virtual_time
 async def test_no_pod_is_evicted_for_a_target_that_has_since_got_such_a_taint(lead, timed):
-    toleration = Toleration("maintenance", "Exists", effect="NoExecute", timed=timed)
     cluster = with_move(
-        zones(4, 0, shape=shape(tolerations=(toleration,))), Strategy.EVICT, Step.STARTING
+        zones(4, 0, shape=tolerating_maintenance(timed)), Strategy.EVICT, Step.STARTING
     )
     leader = lead(cluster)
     leader.execute()
     cluster.with_taint("b1", "maintenance", "NoExecute")
     await sleep(1)
     assert leader.only("evict") == ([] if timed else [("evict", OLD)])
-
-
-def tolerating_maintenance(timed):
-    return shape(
-        tolerations=(Toleration("maintenance", "Exists", effect="NoExecute", timed=timed),)
-    )
 
 
 @on_virtual_time

@@ -21,6 +21,10 @@ def begin(cluster, pod="web-001", group=GROUP, **options):
     return ObservedMove(cluster.snapshot, NAMESPACE, group, cluster.record(group).moves[-1])
 
 
+def tolerating_maintenance(timed):
+    return shape(tolerations=(Toleration("maintenance", "Exists", "", "NoExecute", timed),))
+
+
 def add_pod(cluster, name, at=NOW, **fields):
     like = cluster.pod("web-004")
     fields = {"node": None, "ready_since": None, **fields}
@@ -97,11 +101,9 @@ def test_no_surge_whose_end_would_break_a_hard_constraint():
     ("old", "new", "lost"), [(True, True, True), (False, True, False), (True, False, False)]
 )
 def test_a_taint_loses_the_target_only_if_the_next_plan_would_avoid_it_too(old, new, lost):
-    def tolerating(timed):
-        return shape(tolerations=(Toleration("maintenance", "Exists", "", "NoExecute", timed),))
-
-    cluster = zones(4, 0, shape=tolerating(old)).with_taint("b1", "maintenance", "NoExecute")
+    cluster = zones(4, 0, shape=tolerating_maintenance(old))
+    cluster.with_taint("b1", "maintenance", "NoExecute")
     cluster.starting(PlannedMove(pod="web-001", source="a1", target="b1"))
-    cluster.put(replace(cluster.pod("web-001-new"), shape=tolerating(new)))
+    cluster.put(replace(cluster.pod("web-001-new"), shape=tolerating_maintenance(new)))
     observed = ObservedMove(cluster.snapshot, NAMESPACE, "Deployment/web", *cluster.record().moves)
     assert bool(observed.lost_target()) is lost
