@@ -70,3 +70,15 @@ def test_pending_pods_get_placeholders_though_no_node_has_one_of_the_keys():
     constraints = [{"topologyKey": key, "domains": DOMAINS[key]} for key in (CAPACITY, ZONE)]
     cluster.changing_policy(constraints=constraints, prewarm={"mode": "OnDemand"})
     assert plan_for(waiting(cluster, 4, NEVER)).placeholders
+
+
+def test_weights_show_no_skew_where_no_pod_is_counted():
+    check(32551)
+
+
+@pytest.mark.parametrize("protected", [0, 6])
+def test_pods_in_no_domain_do_not_raise_the_shares(protected):
+    cluster = zones(3, 1, 2, 6).with_taint("d1").with_protected("d1", protected)
+    weighted = {"topologyKey": ZONE, "weights": {"a": 3, "b": 1, "c": 2}}
+    plan = plan_for(cluster.changing_policy(constraints=[weighted]))
+    assert (plan.moves, plan.measures[0].shares) == ((), {"a": 3, "b": 1, "c": 2})

@@ -248,19 +248,24 @@ class SkewCounter:
         rule = self.rules[index]
         if not rule.weights:
             return measure
-        shares = declared_shares(rule, *self._to_divide(index))
+        # A move from a node in no domain adds to the pods that are divided.
+        shares, after = (
+            declared_shares(rule, *self._to_divide(index, counts))
+            for counts in (measure.domains, measure.domains_after)
+        )
         return replace(
             measure,
             skew=shares.skew(measure.domains),
-            skew_after=shares.skew(measure.domains_after),
+            skew_after=after.skew(measure.domains_after),
             shares={domain: shares.share(domain) for domain in measure.domains},
         )
 
-    def _to_divide(self, index: int) -> tuple[int, list[str]]:
+    def _to_divide(self, index: int, counts: Mapping[str, int]) -> tuple[int, list[str]]:
         """Returns the pods that a rule's weights divide, and its domains that have nodes."""
-        paths = self.topology_domains.path
-        pods = sum(count for node, count in self.layout.items() if node in paths)
-        return pods, self.present(index)
+        if present := self.present(index):
+            return sum(counts.values()), present
+        paths = self.topology_domains.path  # No node has the label, so no pod is in a domain.
+        return sum(count for node, count in self.layout.items() if node in paths), present
 
     def present(self, index: int) -> list[str]:
         """Returns a rule's domains that have nodes, available or not."""
@@ -283,7 +288,9 @@ class SkewCounter:
                 if node in paths and paths[node][index] is None:
                     self._strand(index, node, 1)
         rule, live = self.rules[index], self.topology_domains.live[index]
-        shares = shares_of(rule, *self._to_divide(index)) if rule.weights else EVEN
+        shares = EVEN
+        if rule.weights:
+            shares = shares_of(rule, *self._to_divide(index, counts | self.stranded[index]))
         self.shares.append(shares)
         self.tallies.append(
             DomainCounts(len(live), counts) if shares.even else Surpluses(shares, live, counts)
