@@ -123,3 +123,9 @@ def test_a_placeholder_stays_if_the_pod_can_be_bound_elsewhere():
     cluster.remove(cluster.pods(on=None)[0]).changing_workload(replicas=5)
     assert [binding.node for binding in plan_for(cluster).bindings] == ["b2"]
     assert wanted(cluster) == ONE_EACH
+
+
+def test_a_placeholder_gives_way_if_bindings_would_otherwise_all_go_to_one_zone():
+    cluster = outage_with_pending_pods(1).with_room("b1", 10)
+    assert sorted(wanted(cluster)) == sorted(wanted(reconcile(cluster))) == ["b", "c"]
+    assert sorted(binding.node for binding in plan_for(cluster).bindings) == ["a1", "b1"]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from respread.model import marks
 from respread.model.objects import Pod
-from respread.planning.pending import bindings
+from respread.planning.pending import RuleCounts, bindings
 from respread.planning.prewarming.demand import Demand, Need
 from respread.planning.scheduler import fit
 from respread.planning.scheduler.view import View
@@ -73,8 +73,10 @@ class Always(Demand):
             return set()
         held = {self._domain_of(pod.node, key): pod for pod in self._own if pod.live}
         due = Counter(self._domain_of(node, key) for node in nodes)
-        anyway = Counter(self._domain_of(node, key) for node in targets(state.view))
-        short = due - anyway if anyway.total() < due.total() else Counter()
+        others = targets(state.view)
+        anyway = Counter(self._domain_of(node, key) for node in others)
+        gains = len(others) < len(nodes) or self._surplus(nodes, key) < self._surplus(others, key)
+        short = due - anyway if gains else Counter()
 
         def needed(domain: str) -> bool:
             if domain in held:
@@ -85,6 +87,14 @@ class Always(Demand):
             return not waiting or any(fit.fits(self._freed, waiting[0], node) for node in nodes)
 
         return set(filter(needed, filter(None, due)))
+
+    def _surplus(self, nodes: Sequence[str], key: str) -> int:
+        """Sums the surplus of the domain that each pod is bound to. A lower sum is more even."""
+        counts, total = RuleCounts(self._state.view, self._group), 0
+        for node in filter(None, map(self._state.view.node, nodes)):
+            total += counts.sort_key(node)[counts.keys.index(key)][1]
+            counts.add(node)
+        return total
 
     def _may_leave(self, placeholder: Pod) -> bool:
         """Whether its room would go to a binding. Two groups could swap placeholders for ever."""
