@@ -108,3 +108,10 @@ def test_an_evacuation_that_has_only_such_a_node_left_names_the_taint():
     assert any(
         "tolerates its taint maintenance only for a time" in b.message for b in plan.blockers
     )
+
+
+def test_a_placeholder_tolerates_no_taint_that_one_pooled_workload_tolerates_only_for_a_time():
+    cluster = pooled_with_a_canary(1, 0, 0, on="c1").with_cordoned("a1", "b1")
+    cluster.with_rebalance(evacuate="Always").changing_policy(prewarm={"mode": "OnDemand"})
+    [placeholder] = plan_for(cluster).placeholders
+    assert placeholder.shape.tolerations == ()
