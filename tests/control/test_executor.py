@@ -338,3 +338,20 @@ async def test_no_pod_is_evicted_whose_claim_another_has_just_mounted(lead):
     await leader.execute()
     assert leader.writes == []
     assert "which only one node can mount, with backup" in leader.events[-1].message
+
+
+@pytest.mark.parametrize("gone", [False, True])
+@on_virtual_time
+async def test_a_replacement_that_a_new_taint_deletes_causes_no_back_off(lead, gone):
+    cluster = with_move(zones(4, 0), Strategy.EVICT, Step.WARMING)
+    leader = lead(cluster.remove(cluster.pod(OLD)))
+    leader.execute()
+    await sleep(1)
+    leader.change(NEW, terminating=True)
+    if gone:
+        cluster.remove(cluster.pod(NEW))
+    await sleep(0.2)  # The nodes' watch is later than the pods'.
+    cluster.with_taint("b1", "maintenance", "NoExecute")
+    await sleep(5)
+    assert "has the taint maintenance:NoExecute" in leader.events[-1].message
+    assert cluster.record().backoff is None

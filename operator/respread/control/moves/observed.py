@@ -169,10 +169,13 @@ class ObservedMove:
             return None
         old, new = self.old, self.new_pod()
         if old is None:
-            if new is None:  # Pods can differ in their tolerations, so only the new one can tell.
-                return None
+            # The taint may have deleted the replacement already.
+            new = new or self.pod(self.move.replacement, self.move.replacement_uid)
             # The next plan starts from one of the pods that are left.
             old = next((pod for pod in self.owned if pod.live and pod is not new), new)
+            # Pods can differ in their tolerations, so wait for a replacement that is yet to come.
+            if old is None or not (new or self.move.replacement):
+                return None
         # If it bars only the real replacement, the next plan would be this one again. Such a
         # move must fail and back off.
         planned = successor(self._snapshot, replace(old, owner=self.move.owner))
