@@ -3,6 +3,7 @@
 import pytest
 
 from respread.model.marks import HOSTNAME, ZONE
+from respread.model.selector import Selector
 from tests.planning.builders import NAMESPACE, NOW, zones
 from tests.planning.test_evacuation import routes
 from tests.planning.test_fleet import WEB, following, settle
@@ -36,3 +37,25 @@ def test_a_group_that_is_wholly_in_one_zone_waits_for_no_drain():
     cluster = zones((1, 1), (0, 0)).with_cordoned("a2").changing_pods(on="a2", protected_by="a")
     plan = following(cluster.with_rebalance(stabilization="0s")).group_plan(NAMESPACE, WEB)
     assert plan.may_move and plan.moves[0].source == "a1"
+
+
+TIER = {"tier": "front"}
+
+
+def cordoned_in_a_tier():
+    cluster = zones((1, 0, 2), (1, 0, 2), (2, 1, 0), keys=(ZONE, HOSTNAME), labels=TIER)
+    return cluster.with_cordoned("a1", "b1", "c1").with_rebalance(stabilization="0s")
+
+
+def test_the_wait_goes_on_while_a_shared_budgets_status_is_older_than_a_scale_in():
+    cluster = cordoned_in_a_tier().with_workload("api", {"c3": 4}, labels=TIER)
+    status = {"allowed": 1, "healthy": 13, "desired": 12}
+    cluster.with_budget(selector=Selector.of(TIER), max_unavailable=1, **status)
+    cluster.changing_workload("api", replicas=3)
+    assert "may mend the skew" in following(cluster).group_plan(NAMESPACE, WEB).message
+
+
+def test_a_pod_with_no_owner_counts_toward_min_available():
+    cluster = cordoned_in_a_tier().with_pod("debug", "c3", labels=TIER)
+    cluster.with_budget(selector=Selector.of(TIER), min_available=9)
+    assert "may mend the skew" in following(cluster).group_plan(NAMESPACE, WEB).message

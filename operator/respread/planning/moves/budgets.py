@@ -23,11 +23,7 @@ def budget_status(snapshot: Snapshot, budget: Budget) -> BudgetStatus:
         return BudgetStatus(budget.allowed, budget.healthy, budget.desired)
     pods = _selected(snapshot, budget)
     healthy = sum(pod.ready and pod.live for pod in pods)
-    if budget.max_unavailable is not None:
-        expected = _expected(snapshot, pods)
-        desired = max(0, expected - share(budget.max_unavailable, expected, round_up=True))
-    else:
-        desired = share(budget.min_available or 0, _expected(snapshot, pods), round_up=True)
+    desired = _desired(budget, _expected(snapshot, pods))
     allowed = max(0, healthy - desired) if budget.allowed is None else budget.allowed
     return BudgetStatus(allowed, healthy, desired)
 
@@ -38,12 +34,7 @@ def held_for_good(snapshot: Snapshot, selecting: Mapping[str, Sequence[Budget]])
     `selecting` has each pod's budgets.
     """
     distinct = {budgets[0].name: budgets[0] for budgets in selecting.values() if len(budgets) == 1}
-    strict = {
-        name
-        for name, budget in distinct.items()
-        if _expected(snapshot, _selected(snapshot, budget))
-        <= budget_status(snapshot, budget).desired
-    }
+    strict = {name for name, budget in distinct.items() if _never_allows(snapshot, budget)}
     return {
         pod
         for pod, budgets in selecting.items()
@@ -107,6 +98,21 @@ def _overlapping(pod: Pod, budgets: Sequence[Budget]) -> MoveBlocker | None:
         f"PodDisruptionBudgets {some(budget.name for budget in budgets)} select the same pod,"
         f" {pod.name}, and Kubernetes refuses to evict such a pod; keep only one of them",
     )
+
+
+def _never_allows(snapshot: Snapshot, budget: Budget) -> bool:
+    """Judges the budget by its spec, since its status can be older than a scale."""
+    pods = _selected(snapshot, budget)
+    expected = _expected(snapshot, pods)
+    # A pod with no owner adds to no scale, but counts as healthy.
+    unowned = sum(pod.live and pod.owner is None for pod in pods)
+    return expected + unowned <= _desired(budget, expected)
+
+
+def _desired(budget: Budget, expected: int) -> int:
+    if budget.max_unavailable is not None:
+        return max(0, expected - share(budget.max_unavailable, expected, round_up=True))
+    return share(budget.min_available or 0, expected, round_up=True)
 
 
 def _selected(snapshot: Snapshot, budget: Budget) -> list[Pod]:
