@@ -209,3 +209,11 @@ def test_a_pod_that_is_not_ready_is_not_taken_to_have_the_claim():
     for pod in cluster.pods():
         cluster.with_volume(pod.name, claim="shared")
     assert nodes(cluster) == ["a1"]
+
+
+@pytest.mark.parametrize("uncounted", [0, 20])
+def test_pods_in_no_domain_do_not_change_which_weighted_zone_is_short(uncounted):
+    cluster = zones(6, 1, 0, uncounted, shape=shape(spreads=(hard(ZONE),)))
+    cluster.with_not_ready("c1").with_taint("d1")
+    cluster.changing_policy(constraints=[{"topologyKey": ZONE, "weights": {"a": 3, "b": 1}}])
+    assert nodes(waiting(cluster, 1, ANYWAY)) == ["b1"]

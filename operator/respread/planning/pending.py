@@ -104,14 +104,15 @@ class RuleCounts:
                     counts[node.labels.get(rule.topology_key)] += 1
                     self.occupied.add(node.name)
         self.open_domains = group.open_domains
-        # The shares are those of the group once its Pending pods run.
-        size = len(planned.pods) + len(planned.pending)
-        weighted = any(rule.weights for rule in group.rules)
-        present = SkewCounter(planned.view, group, planned.pods, ()).present if weighted else None
-        self._shares = [
-            shares_of(rule, size, present(index)) if present else EVEN
-            for index, rule in enumerate(group.rules)
-        ]
+        self._shares = [EVEN] * len(group.rules)
+        if any(rule.weights for rule in group.rules):
+            counter = SkewCounter(planned.view, group, planned.pods, ())
+            # The shares are those of the group once its Pending pods run.
+            sizes = [sum(counted.values()) + len(planned.pending) for counted in counter.readings()]
+            self._shares = [
+                shares_of(rule, sizes[index], counter.present(index))
+                for index, rule in enumerate(group.rules)
+            ]
 
     def add(self, node: Node) -> None:
         self.occupied.add(node.name)
