@@ -20,9 +20,11 @@ log = structlog.get_logger()
 DURATION = 15
 # How long after sending a renewal the leader may write. The rest lets those writes end.
 TRUSTED = 10.0
-RENEWAL = 4.0  # leaves time for a second try after one that goes unanswered
 INTERVAL = 2.0  # between a follower's looks
 TIMEOUT = 2.5
+RETRY = 0.5
+# A renewal starts this long before the deadline, which is time for two tries to go unanswered.
+RENEW_AHEAD = 2 * TIMEOUT + RETRY
 
 
 class LeaderElector:
@@ -109,9 +111,9 @@ class LeaderElector:
 
     async def keep(self) -> None:
         """Renews it, and returns once it can no longer be trusted."""
-        pause = RENEWAL
         while True:
-            await asyncio.sleep(min(pause, self._deadline - time.monotonic()))
+            left = self._deadline - time.monotonic()
+            await asyncio.sleep(min(max(left - RENEW_AHEAD, RETRY), left))
             if not self.held:
                 return
             try:
@@ -120,10 +122,8 @@ class LeaderElector:
             except (ApiError, TimeoutError) as error:
                 log.warning("cannot renew the Lease", cause=str(error) or "no answer in time")
                 self._on_contact(False)
-                pause = INTERVAL / 4
             else:
                 self._on_contact(True)
-                pause = RENEWAL
 
     async def release(self) -> None:
         """Lets another replica take over at once."""
