@@ -382,14 +382,3 @@ def test_evacuation_is_not_advised_under_a_budget_that_no_surge_satisfies():
 def test_the_budget_that_holds_up_an_autoscalers_drain_is_named():
     plan = plan_for(draining(single()).with_taint("a1", "karpenter.sh/disrupted"))
     assert "loosen PodDisruptionBudget web, which holds it up" in plan.message
-
-
-def test_evacuation_alone_is_not_advised_while_no_node_has_room():
-    cluster = draining(zones(1, 1), mode="Never").with_workload("other", {"b1": 1}).with_full("b1")
-    fleet = following(cluster)
-    [advice] = fleet.group_plan(NAMESPACE, WEB).advice
-    assert "alone would not help" in advice and "has room; add a node" in advice
-    cluster.remove(*cluster.pods("other"))
-    settle(fleet)
-    [advice] = fleet.group_plan(NAMESPACE, WEB).advice
-    assert "set spec.rebalance.evacuate to WhenBlocked" in advice

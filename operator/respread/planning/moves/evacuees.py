@@ -167,19 +167,12 @@ def _why_it_stays(state: GroupState, pod: Pod) -> MoveBlocker | None:
 
 def _advice(state: GroupState, movable: list[Pod], others: list[MoveBlocker]) -> Iterator[str]:
     if movable:
-        # An evacuation gets room before rebalancing does, so reservations are left out.
-        names = frozenset(pod.name for pod in movable)
-        found = with_fields(state, view=state.bare_view, evacuees=names, evacuating=True).solve()
-        if not found.moves:
-            movable = []
-            others = [*(MoveBlocker(b.reason, b.message) for b in found.blockers), *others]
-    if movable:
         budgets = {budget.name for pod in movable for budget in state.budget_index.budgets(pod)}
         yield (
             f"PodDisruptionBudget {some(budgets)} refuses the eviction of"
             f" {some(pod.name for pod in movable)}, which blocks a drain of"
-            f" {some({pod.node or '' for pod in movable})}. To have such pods replaced first, set"
-            " spec.rebalance.evacuate to WhenBlocked."
+            f" {some({pod.node or '' for pod in movable})}. To have such pods replaced first,"
+            " where another node has room, set spec.rebalance.evacuate to WhenBlocked."
         )
     elif others:
         yield (
