@@ -7,7 +7,7 @@ from respread.model.marks import ZONE
 from respread.model.plan import PlannedMove
 from respread.model.policy import Steering
 from respread.model.reasons import Reason
-from respread.model.shape import Toleration
+from respread.model.shape import Taint, Toleration
 from tests.decode.wire_objects import container, shape
 from tests.planning.builders import NAMESPACE, NOW, plan_for, zones
 from tests.planning.test_fleet import following
@@ -53,14 +53,14 @@ def test_the_advice_is_to_remove_the_time_since_one_more_toleration_would_not_he
     assert advice.endswith("there, remove tolerationSeconds from the toleration of maintenance.")
 
 
-def pooled_with_a_canary(*counts, on):
+def pooled_with_a_canary(*counts, on, web=(TIMED,), canary=(FOR_EVER,)):
     """Zone c counts, since the canary's pod tolerates its taint for good."""
     spread = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}
     spreads = [spread | {"labelSelector": {"matchLabels": {"app": "web"}}}]
-    cluster = tolerating([TIMED], *counts, topologySpreadConstraints=spreads)
+    cluster = tolerating(list(web), *counts, topologySpreadConstraints=spreads)
     cluster.changing_policy(constraints=[])
     lasting = replace(
-        cluster.pods()[0].shape, tolerations=shape(tolerations=[FOR_EVER]).tolerations
+        cluster.pods()[0].shape, tolerations=shape(tolerations=list(canary)).tolerations
     )
     labels = {"app": "web", "track": "canary"}
     return cluster.with_workload("canary", {on: 1}, shape=lasting, labels=labels)
@@ -115,3 +115,30 @@ def test_a_placeholder_tolerates_no_taint_that_one_pooled_workload_tolerates_onl
     cluster.with_rebalance(evacuate="Always").changing_policy(prewarm={"mode": "OnDemand"})
     [placeholder] = plan_for(cluster).placeholders
     assert placeholder.shape.tolerations == ()
+
+
+ANY = {"operator": "Exists"}
+PLANNED = FOR_EVER | {"operator": "Equal", "value": "planned"}
+POOL = {"key": "pool", "operator": "Exists"}
+TAINTS = {
+    "maintenance": Taint("maintenance", "NoExecute", "planned"),
+    "pool": Taint("pool", "NoSchedule"),
+    "strict pool": Taint("pool", "NoExecute"),
+}
+
+
+@pytest.mark.parametrize(
+    ("canary", "web", "tolerated"),
+    [
+        ([ANY], [TIMED, POOL], ["pool", "strict pool"]),
+        ([POOL], [TIMED | POOL, POOL | {"effect": "NoSchedule"}], ["pool"]),
+        ([FOR_EVER], [FOR_EVER, TIMED], ["maintenance"]),
+        ([PLANNED], [TIMED], []),
+        ([FOR_EVER], [TIMED | {"key": ""}], []),
+    ],
+)
+def test_a_pooled_placeholder_loses_just_what_is_tolerated_for_a_time(canary, web, tolerated):
+    cluster = pooled_with_a_canary(1, 1, 0, on="a1", web=web, canary=canary)
+    own = plan_for(cluster.changing_policy(prewarm={"mode": "Always"})).placeholders[0].shape
+    found = [name for name, it in TAINTS.items() if any(t.tolerates(it) for t in own.tolerations)]
+    assert found == tolerated

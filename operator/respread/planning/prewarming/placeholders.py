@@ -12,16 +12,13 @@ from respread.model.objects import Pod, Template
 from respread.model.plan import Placeholder
 from respread.model.policy import PrewarmMode
 from respread.model.selector import NodeTerm, Selector
-from respread.model.shape import TOLERATED_BY_DEFAULT, PodTerm, Requests, Shape, Taint, Toleration
+from respread.model.shape import PodTerm, Requests, Shape, Toleration
 from respread.model.snapshot import Snapshot
+from respread.planning.prewarming.tolerations import lasting
 from respread.planning.workloads.platforms import restricted_to
 from respread.planning.workloads.replacement import next_template
 
 _MAX_LABEL_LENGTH = 63
-# Admission gives these to every pod, with a time limit that a copy would lose.
-_DEFAULT_TOLERATIONS = tuple(
-    Toleration(key, "Exists", effect="NoExecute") for key in TOLERATED_BY_DEFAULT
-)
 
 
 def policy_label(policy: str) -> str:
@@ -86,12 +83,8 @@ class PlaceholderFactory:
 def _shape(snapshot: Snapshot, group: Group, template: Template, own_selector: Selector) -> Shape:
     pod_shape, config = restricted_to(template.shape, group.platform), group.policy.spec.prewarm
     requests = _requests(snapshot, group, template)
-    deleting = _tolerated_for_a_time(snapshot, group)
-    tolerations = [
-        t
-        for t in pod_shape.tolerations
-        if not (t.timed or t in _DEFAULT_TOLERATIONS or any(map(t.tolerates, deleting)))
-    ]
+    others = filter(None, (next_template(snapshot, member) for member in group.members[1:]))
+    tolerations = lasting(pod_shape.tolerations, [each.shape.tolerations for each in others])
     if config.tolerations is not None:
         tolerations = [Toleration(t.key, t.operator, t.value, t.effect) for t in config.tolerations]
     selector = config.node_selector
@@ -114,17 +107,6 @@ def _shape(snapshot: Snapshot, group: Group, template: Template, own_selector: S
         priority_class=marks.PLACEHOLDER_PRIORITY_CLASS,
         grace_seconds=0,
     )
-
-
-def _tolerated_for_a_time(snapshot: Snapshot, group: Group) -> list[Taint]:
-    """Lists the taints that the group's other workloads tolerate with `tolerationSeconds`."""
-    others = filter(None, (next_template(snapshot, member) for member in group.members[1:]))
-    return [
-        Taint(t.key, "NoExecute", t.value)
-        for each in others
-        for t in each.shape.tolerations
-        if t.timed and t.key not in TOLERATED_BY_DEFAULT
-    ]
 
 
 def _requests(snapshot: Snapshot, group: Group, template: Template) -> Requests:
