@@ -142,3 +142,10 @@ def test_a_pooled_placeholder_loses_just_what_is_tolerated_for_a_time(canary, we
     own = plan_for(cluster.changing_policy(prewarm={"mode": "Always"})).placeholders[0].shape
     found = [name for name, it in TAINTS.items() if any(t.tolerates(it) for t in own.tolerations)]
     assert found == tolerated
+
+
+@pytest.mark.parametrize(("tolerations", "domains"), [(None, "ab"), ([FOR_EVER], "abc")])
+def test_no_placeholder_waits_in_a_zone_whose_every_node_has_such_a_taint(tolerations, domains):
+    cluster = pooled_with_a_canary(1, 1, 0, on="c1")
+    cluster.changing_policy(prewarm={"mode": "Always", "tolerations": tolerations})
+    assert [each.domain for each in plan_for(cluster).placeholders] == list(domains)

@@ -76,7 +76,13 @@ class Demand:
     def _domains(self, rule: Rule) -> list[str]:
         """Returns the declared or existing domains where both pods and placeholders may run."""
         key = rule.topology_key
-        seen = eligible_domains(self._topology, self._criteria, key)
+        # In a pooled group the placeholder can tolerate less than the pod that it copies.
+        copies = self._group.policy.spec.prewarm.tolerations is None
+        seen = [
+            domain
+            for domain, nodes in eligible_domains(self._topology, self._criteria, key).items()
+            if not copies or any(map(self._placeholder_criteria.tolerates_if_healthy, nodes))
+        ]
         both = {self._criteria, self._placeholder_criteria}
         return [
             domain
