@@ -355,3 +355,17 @@ async def test_a_replacement_that_a_new_taint_deletes_causes_no_back_off(lead, g
     await sleep(5)
     assert "has the taint maintenance:NoExecute" in leader.events[-1].message
     assert cluster.record().backoff is None
+
+
+@on_virtual_time
+async def test_a_taint_that_the_deleted_replacement_tolerated_excuses_nothing(lead):
+    cluster = zones(4, 0).with_taint("b1", "maintenance", "NoExecute")
+    cluster.put(replace(cluster.pod(OLD), shape=tolerating_maintenance(timed=False)))
+    with_move(cluster, Strategy.EVICT, Step.WARMING)
+    leader = lead(cluster.remove(cluster.pod(OLD)))
+    leader.execute()
+    await sleep(1)
+    cluster.remove(cluster.pod(NEW))
+    await sleep(5)
+    assert f"{NEW} was deleted" in leader.events[-1].message
+    assert cluster.record().backoff

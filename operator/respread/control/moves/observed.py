@@ -1,4 +1,4 @@
-"""Reads the state of one move's pods, owner and target from the snapshot. Pure."""
+"""Reads the state of one move's pods, owner and target from the snapshot, with no I/O."""
 
 from collections.abc import Iterable
 
@@ -34,6 +34,7 @@ class ObservedMove:
         self.namespace = namespace
         self.key = GroupKey(namespace, group)
         self.move = move
+        self._last_judged: Pod | None = None  # the replacement, as last seen beside a taint
 
     @property
     def surging(self) -> bool:
@@ -168,9 +169,11 @@ class ObservedMove:
         if not node.taints:
             return None
         old, new = self.old, self.new_pod()
+        self._last_judged = new or self._last_judged
         if old is None:
-            # The taint may have deleted the replacement already.
-            new = new or self.pod(self.move.replacement, self.move.replacement_uid)
+            # The taint may have deleted the replacement already, but not one that tolerated it.
+            leaving = self.pod(self.move.replacement, self.move.replacement_uid)
+            new = new or leaving or self._last_judged
             # The next plan starts from one of the pods that are left.
             old = next((pod for pod in self.owned if pod.live and pod is not new), new)
             # Pods can differ in their tolerations, so wait for a replacement that is yet to come.
