@@ -18,7 +18,7 @@ FEWEST, MOST = 4, 9
 class App:
     name: str
     kind: str = "Deployment"
-    pool: str = "fixed"  # The autoscaler has the "elastic" pool.
+    pool: str = "fixed"  # The autoscaler has the "elastic" and "shrinking" pools.
     cpu: int = 100
     surges: bool = True
     max_unavailable: int | None = None  # Its budget's.
@@ -87,4 +87,6 @@ APPS = [
     App("on-target", surges=False, memory=78),
     App("on-demand", pool="elastic", cpu=400, spec={"prewarm": {"mode": "OnDemand"}}),
     App("always", pool="elastic", spec={"prewarm": {"mode": "Always"}}),
+    # `Always` keeps a node in each zone of its pool. In this one, the autoscaler takes them back.
+    App("consolidated", pool="shrinking", spec={"prewarm": {"mode": "OnDemand"}}),
 ]

@@ -15,7 +15,7 @@ SLOW_WRITE = 1.0
 
 
 class World:
-    """Three zones of two fixed nodes each, and an autoscaled pool that starts with none in c."""
+    """Three zones of two fixed nodes each, and two autoscaled pools that start with none in c."""
 
     def __init__(self, cluster, operator, proxy, apps):
         self.cluster, self.operator, self.proxy = cluster, operator, proxy
@@ -33,11 +33,7 @@ class World:
         cluster.cleanup.callback(self._ended.set)
 
         self.fixed_nodes = cluster.add_zones("abc", nodes=2, labels={POOL: "fixed"})
-        elastic = {"cpu": 4, "labels": {POOL: "elastic"}}
-        for zone in "ab":
-            cluster.add_node(f"{zone}-auto0", zone, **elastic)
-        groups = [NodeGroup(zone, members=[f"{zone}-auto0"], **elastic) for zone in "abc"]
-        groups[0].min_nodes = 1
+        groups = [*_add_pool(cluster, "elastic"), *_add_pool(cluster, "shrinking")]
         self.autoscaler = cluster.autoscale(
             *groups, delay=0.5, idle=6, drain_timeout=8, scan_interval=0.6
         )
@@ -73,6 +69,16 @@ class World:
 
     def _usage(self, pod):
         return {"memory": f"{self.memory[pod['metadata']['labels']['app']]}Mi"}
+
+
+def _add_pool(cluster, pool):
+    """Add its first nodes, and return its node groups. Only zone a has a minimum size."""
+    template = {"cpu": 4, "labels": {POOL: pool}}
+    for zone in "ab":
+        cluster.add_node(f"{zone}-{pool}", zone, **template)
+    groups = [NodeGroup(zone, members=[f"{zone}-{pool}"], **template) for zone in "abc"]
+    groups[0].min_nodes = 1
+    return groups
 
 
 def _mutate(mutations, pod):
