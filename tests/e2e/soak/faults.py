@@ -251,6 +251,24 @@ def _taint(strike, key, effect, longest):
     return True
 
 
+@of_an_app(8, suits=lambda app: app.pool == "shrinking")
+def scale_down(strike):
+    """The autoscaler's wait runs out during a move. It still drains only unneeded nodes."""
+    world, app = strike.world, strike.app
+
+    def draining():
+        pool = (node for node in world.now.nodes.values() if node.pool == app.pool)
+        return {node.name for node in pool if LEAVING in node.taints}
+
+    if not strike.within(5, lambda: world.now.moves(app.name)):
+        return False
+    before, idle = draining(), world.autoscaler.idle
+    world.autoscaler.idle = 0
+    began = strike.within(2, lambda: draining() - before)
+    world.autoscaler.idle = idle
+    return began
+
+
 _outage = threading.Lock()
 
 
