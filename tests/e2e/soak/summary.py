@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 
+from respread.sandbox.autoscaler import LEAVING
 from tests.e2e.soak.promises.moves import moves_begun
 
 _OUTCOMES = {"Moved": "completed", "MoveUndone": "undone", "MoveAbandoned": "abandoned"}
@@ -42,6 +43,7 @@ class Summary:
                 "Pending pods bound": landed["create", "pods/binding"],
                 "nodes that the autoscaler added": len(world.autoscaler.added),
                 "nodes that it removed": len(world.autoscaler.removed),
+                "moves whose source or target it drained": _moves_drained(world, evidence),
             }
         )
 
@@ -60,6 +62,20 @@ class Summary:
         }
         rows = [f"| {name} | {value} |" for name, value in figures.items()]
         return "\n".join(["| figure | value |", "| --- | --- |", *rows])
+
+
+def _moves_drained(world, evidence):
+    """On a fixed node the taint is a fault's, and no drain follows."""
+    ids = {
+        move["id"]
+        for app in world.apps.values()
+        if app.pool != "fixed"
+        for _, _, state in evidence.steps(app.name)
+        for move in state.moves(app.name)
+        for end in (move["source"], move["target"])
+        if end in state.nodes and LEAVING in state.nodes[end].taints
+    }
+    return len(ids)
 
 
 def _outcomes(operator):
