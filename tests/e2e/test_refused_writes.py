@@ -71,6 +71,27 @@ def test_a_missing_pod_or_another_of_its_name_is_no_refusal(cluster, target):
     assert cluster.get("pods", "it")["metadata"] == other["metadata"]
 
 
+@pytest.mark.parametrize("deleted_while", ["owned", "released"])
+def test_a_pod_deleted_since_it_was_read_is_given_back_but_never_released(
+    cluster, target, deleted_while
+):
+    async def story():
+        async with cluster.as_operator("writes") as api:
+            if deleted_while == "released":
+                assert await pods.release(api, target, target.owner)
+            read = KINDS["Pod"].convert(cluster.get("pods", "it")).item
+            cluster.delete("pods", "it")
+            write = pods.restore if read.released else pods.release
+            assert await write(api, read, target.owner) == (deleted_while == "released")
+
+    cluster.patch("pods", "it", {"metadata": {"finalizers": ["example.com/hold"]}})
+    try:
+        asyncio.run(story())
+        assert cluster.get("pods", "it")["metadata"]["labels"] == target.labels
+    finally:
+        cluster.patch("pods", "it", {"metadata": {"finalizers": None}})
+
+
 def test_a_gate_that_cannot_be_lifted_is_told_until_it_can(cluster, operator):
     cluster.add_zones("ab")
     cluster.place(deployment(affinity=PREFERS_A), {"a1": 2})

@@ -72,7 +72,10 @@ async def _change_controller(
     if live is None or unless():
         return False
     seen = _decoded(live)
-    if (seen.uid, seen.live, seen.owner, seen.labels) != (pod.uid, pod.live, pod.owner, pod.labels):
+    if (seen.uid, seen.owner, seen.labels) != (pod.uid, pod.owner, pod.labels):
+        return False
+    # A released pod that is terminating must go back at once, for its ReplicaSet to see it go.
+    if seen.live != pod.live and not (seen.released and seen.terminating):
         return False
     metadata = live["metadata"]
     others = [ref for ref in metadata.get("ownerReferences", ()) if not ref.get("controller")]
