@@ -27,6 +27,7 @@ from respread.kube.refusals import Refusal, lasting
 from respread.kube.resources import pods
 from respread.kube.resources.pods import Eviction
 from respread.model.keys import GroupKey
+from respread.model.objects import Pod
 from respread.model.policy import Steering
 from respread.model.records import Move, Outcome, Record, Step
 from respread.planning.scheduler.topology import deleting_taint, unavailable
@@ -271,10 +272,14 @@ class MoveExecutor:
         await self._wait(bound, late, by)
         new = observed.replacement
         assert new is not None and new.node is not None
-        node = new.node
         await self._steerer.reopen()
-        fleet = self._context.fleet
-        # Undoing an evacuation for the sake of skew would only hold the drain up.
+        await self._check_landing(new, new.node)
+        self._context.fleet.end_postponement(observed.key)
+        self._progress.advance(Step.WARMING, target=new.node, closed=())
+
+    async def _check_landing(self, new: Pod, node: str) -> None:
+        """End the move unless the replacement's node serves as well as its target."""
+        fleet, observed, move = self._context.fleet, self._observed, self._observed.move
         landed = self._context.snapshot.nodes.get(node)
         taint = deleting_taint(new, landed) if landed else None
         if taint and node == move.target:
@@ -282,6 +287,7 @@ class MoveExecutor:
             cause = f"{new.name} would be deleted from {node} for its taint {taint.key}"
             raise _EndedError(MoveResult(Outcome.FAILED, cause, failed_on=node))
         lasts = landed and not (unavailable(landed) or taint)
+        # Undoing an evacuation for the sake of skew would only hold the drain up.
         evacuated = move.evacuation and lasts and node != move.source
         while node != move.target and not evacuated and not self._as_good(node):
             await self._catch_up()
@@ -292,8 +298,6 @@ class MoveExecutor:
                 cause = f"{move.replacement} landed on {node}, not on {move.target}"
                 raise _EndedError(MoveResult(Outcome.MISSED, cause))
             await asyncio.sleep(WATCH_SKEW)  # A new leader cannot judge before it has planned.
-        fleet.end_postponement(observed.key)
-        self._progress.advance(Step.WARMING, target=node, closed=())
 
     def _as_good(self, node: str) -> bool:
         fleet, observed, now = self._context.fleet, self._observed, self._context.clock()
