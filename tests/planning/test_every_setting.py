@@ -82,3 +82,25 @@ def test_pods_in_no_domain_do_not_raise_the_shares(protected):
     weighted = {"topologyKey": ZONE, "weights": {"a": 3, "b": 1, "c": 2}}
     plan = plan_for(cluster.changing_policy(constraints=[weighted]))
     assert (plan.moves, plan.measures[0].shares) == ((), {"a": 3, "b": 1, "c": 2})
+
+
+def weighted_beside_a_hidden_zone(weights, *counts):
+    cluster = zones(*counts, 2).with_taint("abcd"[len(counts)] + "1")
+    return cluster.changing_policy(constraints=[{"topologyKey": ZONE, "weights": weights}])
+
+
+def test_no_pod_leaves_a_hidden_zone_if_the_shares_that_it_raises_undo_the_gain():
+    cluster = weighted_beside_a_hidden_zone({"a": 3, "b": 1, "c": 2}, 3, 0, 3).with_full("a1")
+    plan = plan_for(cluster.with_protected("c1"))
+    assert plan.moves == ()
+
+
+def test_one_move_between_counted_zones_is_preferred_to_two_from_a_hidden_one():
+    plan = plan_for(weighted_beside_a_hidden_zone({"a": 3, "b": 1}, 2, 2))
+    assert [(move.source, move.target) for move in plan.moves] == [("b1", "a1")]
+
+
+def test_pods_leave_a_hidden_zone_until_the_shares_that_they_raise_are_met():
+    plan = plan_for(weighted_beside_a_hidden_zone({"a": 3, "b": 1}, 2, 2).with_protected("b1"))
+    assert [(move.source, move.target) for move in plan.moves] == [("c1", "a1")] * 2
+    assert plan.measures[0].skew_after == 1

@@ -46,6 +46,11 @@ def representative_class(search: SearchState) -> PodClass | None:
         return None
     if any(kind.wishes != kinds[0].wishes for kind in kinds[1:]):
         return None
+    # Bands are worked out from shares that stay as they are.
+    counter, sources = search.counter, [name for name, pods in search.movers.items() if pods]
+    weighted = [index for index, rule in enumerate(counter.rules) if rule.weights]
+    if any(counter.changes_shares(index, name) for index in weighted for name in sources):
+        return None
     return max(kinds, key=lambda kind: kind.sample.shape.requests)
 
 

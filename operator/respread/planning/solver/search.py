@@ -140,14 +140,15 @@ class _Search:
 
     def _narrow(self, index: int, from_below: bool) -> bool:
         """Lowers one rule's skew, or leaves the search state as it was."""
-        search, tally = self._search, self._counter.tallies[index]
+        search, tallies = self._search, self._counter.tallies
+        tally = tallies[index]  # A move that changes the shares replaces it.
         start, skew, pod = len(search.steps), tally.skew, self._counter.shares[index].unit
         # Every domain must end at or above this, or at or below it.
         bound = tally.most - (skew - 1) * pod if from_below else tally.least + (skew - 1) * pod
 
         def count(node: str) -> int | None:
             domain = search.topology_domains.path[node][index]
-            return None if domain is None else tally.counts.get(domain, 0)
+            return None if domain is None else tallies[index].counts.get(domain, 0)
 
         def gives(node: str) -> bool:
             held = count(node)
@@ -159,7 +160,7 @@ class _Search:
             held = count(node)
             return held is not None and (held < bound if from_below else held + pod <= bound)
 
-        while tally.skew >= skew:
+        while tallies[index].skew >= skew:
             spent = search.work
             if not self._step(index, gives, takes):
                 search.undo(start)

@@ -193,11 +193,16 @@ class SkewCounter:
                 continue
             if old is None:
                 self._strand(index, source, -1)
-            else:
-                tally.add(old, -1)
             if new is None:
                 self._strand(index, target, 1)
-            else:
+            if self.changes_shares(index, source) or self.changes_shares(index, target):
+                counts = Counter(self._pods(index))
+                counts.update({d: n for d, n in ((old, -1), (new, 1)) if d is not None})
+                self.shares[index], self.tallies[index] = self._tally(index, dict(counts))
+                continue
+            if old is not None:
+                tally.add(old, -1)
+            if new is not None:
                 tally.add(new, 1)
         self.layout[source] = self.layout.get(source, 0) - 1
         self.layout[target] = self.layout.get(target, 0) + 1
@@ -208,6 +213,14 @@ class SkewCounter:
             if (new := reaches[-1]) is not None:
                 self.together[new] += 1
                 self.shared += self.colocation.gain(new, self.together[new])
+
+    def changes_shares(self, index: int, name: str) -> bool:
+        """Whether a move from the node adds to the pods that a rule's weights divide."""
+        rule, path = self.rules[index], self.topology_domains.path.get(name)
+        if not rule.weights or path is None or path[index] is not None:
+            return False
+        labels = node.labels if (node := self.view.node(name)) else {}
+        return labels.get(rule.topology_key) not in self.topology_domains.dead[index]
 
     def nodes(self) -> dict[str, int]:
         """The group's pods on each node that has any, by name."""
@@ -287,14 +300,18 @@ class SkewCounter:
             for node in nodes:
                 if node in paths and paths[node][index] is None:
                     self._strand(index, node, 1)
+        shares, tally = self._tally(index, counts)
+        self.shares.append(shares)
+        self.tallies.append(tally)
+
+    def _tally(self, index: int, counts: dict[str, int]) -> tuple[Shares, DomainCounts]:
         rule, live = self.rules[index], self.topology_domains.live[index]
         shares = EVEN
         if rule.weights:
             shares = shares_of(rule, *self._to_divide(index, counts | self.stranded[index]))
-        self.shares.append(shares)
-        self.tallies.append(
-            DomainCounts(len(live), counts) if shares.even else Surpluses(shares, live, counts)
-        )
+        if shares.even:
+            return shares, DomainCounts(len(live), counts)
+        return shares, Surpluses(shares, live, counts)
 
     def _strand(self, index: int, name: str, amount: int) -> None:
         node = self.view.node(name)
