@@ -47,9 +47,13 @@ def representative_class(search: SearchState) -> PodClass | None:
     if any(kind.wishes != kinds[0].wishes for kind in kinds[1:]):
         return None
     # Bands are worked out from shares that stay as they are.
-    counter, sources = search.counter, [name for name, pods in search.movers.items() if pods]
-    weighted = [index for index, rule in enumerate(counter.rules) if rule.weights]
-    if any(counter.changes_shares(index, name) for index in weighted for name in sources):
+    counter = search.counter
+    if any(
+        pods and counter.changes_shares(index, name)
+        for index, rule in enumerate(counter.rules)
+        if rule.weights
+        for name, pods in search.movers.items()
+    ):
         return None
     return max(kinds, key=lambda kind: kind.sample.shape.requests)
 

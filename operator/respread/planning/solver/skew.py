@@ -191,19 +191,13 @@ class SkewCounter:
             old, new = leaves[index], reaches[index]
             if not mask[index] or old == new:
                 continue
-            if old is None:
-                self._strand(index, source, -1)
-            if new is None:
-                self._strand(index, target, 1)
-            if self.changes_shares(index, source) or self.changes_shares(index, target):
-                counts = Counter(self._pods(index))
-                counts.update({d: n for d, n in ((old, -1), (new, 1)) if d is not None})
-                self.shares[index], self.tallies[index] = self._tally(index, dict(counts))
-                continue
-            if old is not None:
+            if old is not None and new is not None:
                 tally.add(old, -1)
-            if new is not None:
                 tally.add(new, 1)
+            elif new is not None:
+                self._shift_from_outside(index, source, new, 1)
+            elif old is not None:
+                self._shift_from_outside(index, target, old, -1)
         self.layout[source] = self.layout.get(source, 0) - 1
         self.layout[target] = self.layout.get(target, 0) + 1
         if self.colocation:
@@ -219,8 +213,7 @@ class SkewCounter:
         rule, path = self.rules[index], self.topology_domains.path.get(name)
         if not rule.weights or path is None or path[index] is not None:
             return False
-        labels = node.labels if (node := self.view.node(name)) else {}
-        return labels.get(rule.topology_key) not in self.topology_domains.dead[index]
+        return self._unavailable_domain(index, name) is None
 
     def nodes(self) -> dict[str, int]:
         """The group's pods on each node that has any, by name."""
@@ -313,11 +306,24 @@ class SkewCounter:
             return shares, DomainCounts(len(live), counts)
         return shares, Surpluses(shares, live, counts)
 
+    def _shift_from_outside(self, index: int, name: str, domain: str, amount: int) -> None:
+        """Counts pods as moved to a domain from a node in none that can take pods, or back."""
+        if self.changes_shares(index, name):
+            counts = self._pods(index)
+            counts = counts | {domain: counts.get(domain, 0) + amount}
+            self.shares[index], self.tallies[index] = self._tally(index, counts)
+        else:
+            self._strand(index, name, -amount)
+            self.tallies[index].add(domain, amount)
+
     def _strand(self, index: int, name: str, amount: int) -> None:
+        if (domain := self._unavailable_domain(index, name)) is not None:
+            self.stranded[index][domain] = self.stranded[index].get(domain, 0) + amount
+
+    def _unavailable_domain(self, index: int, name: str) -> str | None:
         node = self.view.node(name)
         domain = node.labels.get(self.rules[index].topology_key) if node else None
-        if domain is not None and domain in self.topology_domains.dead[index]:
-            self.stranded[index][domain] = self.stranded[index].get(domain, 0) + amount
+        return domain if domain in self.topology_domains.dead[index] else None
 
 
 def _measure(
