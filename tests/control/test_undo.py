@@ -155,6 +155,20 @@ async def test_the_successor_of_an_evicted_replacement_gets_the_lowest_cost_too(
 
 
 @on_virtual_time
+async def test_no_pod_goes_back_beside_the_ready_successor_of_a_terminating_replacement(lead):
+    leader = lead(cluster := with_move(zones(4, 0).with_budget(), step=Step.UNDOING))
+
+    def replace_it():
+        leader.change(NEW, terminating=True)
+        add_pod(cluster, "next", node="a1", ready_since=clock())
+
+    leader.before["set_cost"] = replace_it
+    leader.execute(resumed=True)
+    await sleep(20)
+    assert leader.only("evict", "restore") == [("evict", OLD)]
+
+
+@on_virtual_time
 async def test_a_slow_replica_set_gets_no_second_pod_with_the_lowest_cost(lead):
     leader = undoing_beside_a_starting_pod(lead)
     leader.before["restore"] = lambda: leader.change(NEW, ready_since=clock())

@@ -92,7 +92,10 @@ class Undo:
         if not (pod.node and pod.uid == observed.move.replacement_uid and observed.budgets(pod)):
             return False
         latest = await live_pod(api, pod.namespace, pod.name, pod.uid)
-        return bool(latest and not latest.ready) and (await removal.evict(api, pod)).error is None
+        # One that is leaving already may have a successor that is Ready.
+        if latest is None or latest.ready or not latest.live:
+            return False
+        return (await removal.evict(api, pod)).error is None
 
     def _pod_to_drop(self, revision: Revision) -> Pod | None:
         """Choose the pod that is not Ready, and is to go even if it turns Ready at the last."""
