@@ -95,6 +95,14 @@ def test_a_missing_namespace(of_pods, of_policy, flags, home):
     assert (found["namespace"], len(found["groups"][0]["moves"])) == (home, 2)
 
 
+@pytest.mark.parametrize(("saved", "pending"), [({}, 0), ({"uid": "u", "namespace": "shop"}, 1)])
+def test_a_charts_test_pod_counts_only_if_it_was_saved_from_a_cluster(saved, pending):
+    hook = pod("web-test-connection", None, namespace=None) | {"status": None}
+    hook["metadata"] |= {"annotations": {"helm.sh/hook": "test"}} | saved
+    (found,) = plan_json([*nodes(), *pods((3, 3, 0)), policy(namespace=None), hook])["policies"]
+    assert (found["namespace"], found["groups"][0]["pending"]) == ("shop", pending)
+
+
 def test_settings_come_from_a_saved_lease_and_flags_override_them():
     settings = json.dumps({"min_node_age": 1e9, "a_later_setting": 1})
     metadata = {"name": "respread", "namespace": "respread-system"}

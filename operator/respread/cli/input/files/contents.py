@@ -142,7 +142,10 @@ def _add(contents: Contents, manifest: Manifest, source: Source) -> None:
         item, unplaced = _policy(manifest), manifest.kind == marks.KIND and not manifest.namespace
     # Other groups have kinds called Node, Service and StatefulSet too.
     elif kind and group in ("", "extensions", kind.api_version.rpartition("/")[0]):
-        item = _completed(kind.decode(manifest.raw), manifest)
+        decoded = kind.decode(manifest.raw)
+        if manifest.kind == "Pod" and not decoded.uid and _is_helm_hook(manifest):
+            return
+        item = _completed(decoded, manifest)
         unplaced = kind.namespaced and not manifest.namespace
     elif ours and (manifest.kind, manifest.name) == ("ConfigMap", PAUSE_NAME):
         item, unplaced = decode_pause(msgspec.json.decode(manifest.raw)), False
@@ -179,6 +182,12 @@ def _policy(manifest: Manifest) -> Policy:
     if isinstance(policy, InvalidPolicy):
         raise FileError(f"{title}: {policy.error}")
     return policy
+
+
+def _is_helm_hook(manifest: Manifest) -> bool:
+    """`helm template` prints hooks, such as a chart's test pod, which are no part of a release."""
+    metadata = msgspec.json.decode(manifest.raw)["metadata"]
+    return "helm.sh/hook" in (metadata.get("annotations") or ())
 
 
 def _completed(decoded: decode.Decoded, manifest: Manifest) -> Item:
