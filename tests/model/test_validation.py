@@ -57,6 +57,7 @@ def test_the_message_starts_with_the_field(field, bad):
         (window(timeZone="Europe/Berln"), "did you mean Europe/Berlin?"),
         (spec(selector={"app": "web"}), "the fields here are matchLabels, matchExpressions"),
         (resources(cpu=0.5), "put it in quotes"),
+        (rebalance(stabilization=300), "a duration such as 30s, 10m or 1h30m (found 300)"),
         (spec(selector={"matchLabels": {True: "a"}}), "put it in quotes"),
     ],
 )

@@ -11,7 +11,7 @@ import msgspec
 from cronsim import CronSim, CronSimError
 from msgspec import inspect
 
-from respread.model import units
+from respread.model import checks, units
 from respread.model.policy import Spec
 
 _SHOWN_LENGTH = 64
@@ -76,6 +76,9 @@ def _cleaned(value: object, annotated: inspect.Type, path: str) -> Any:
             clean = _mapping(value, kind, path)
         case inspect.VarTupleType():
             clean = _items(value, kind, path, unique=extra.get("unique", False))
+        case _ if isinstance(value, int | float) and checks.DURATION in extra.get("checks", ()):
+            # Quotes would not help: it lacks a unit.
+            raise SpecError(f"{path}: {checks.DURATION.message} (found {_shown(value)})")
         case _:
             _check_scalar(value, kind, path)
             clean = value
