@@ -87,6 +87,10 @@ def test_values_reach_the_pod_as_they_are():
     assert container(objects)["env"][-1] == {"name": "NOTE", "value": awkward}
 
 
+def test_a_null_webhook_is_the_operators_default():
+    assert container(templated(webhook=None))["args"] == ["run"]
+
+
 def test_the_crd_and_the_confinement_can_be_left_out():
     kinds = {item["kind"] for item in templated(installCRD=False, confinement=False).values()}
     assert "Deployment" in kinds

@@ -54,7 +54,7 @@ spec:
             {{- if .Values.paused }}
             - --paused
             {{- end }}
-            {{- if not .Values.webhook }}
+            {{- if eq (toString .Values.webhook) "false" }}
             - --no-webhook
             {{- end }}
             {{- with .Values.maxInFlight }}
