@@ -91,6 +91,11 @@ def test_a_null_webhook_is_the_operators_default():
     assert container(templated(webhook=None))["args"] == ["run"]
 
 
+def test_labels_may_be_left_blank():
+    blank = templated(podLabels=None, monitoring=MONITORING | {"labels": None})
+    assert blank == templated(monitoring=MONITORING)
+
+
 def test_the_crd_and_the_confinement_can_be_left_out():
     kinds = {item["kind"] for item in templated(installCRD=False, confinement=False).values()}
     assert "Deployment" in kinds

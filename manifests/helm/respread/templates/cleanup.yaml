@@ -16,7 +16,7 @@ spec:
     metadata:
       labels:
         {{- /* Another name keeps it out of the operator's Services and budget. */}}
-        {{- toYaml (merge (dict "app.kubernetes.io/name" "respread-cleanup") .Values.podLabels) | nindent 8 }}
+        {{- toYaml (merge (dict "app.kubernetes.io/name" "respread-cleanup") (.Values.podLabels | default dict)) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}

@@ -16,7 +16,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- toYaml (merge (dict "app.kubernetes.io/name" "respread") .Values.podLabels) | nindent 8 }}
+        {{- toYaml (merge (dict "app.kubernetes.io/name" "respread") (.Values.podLabels | default dict)) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}

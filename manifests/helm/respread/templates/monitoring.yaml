@@ -40,7 +40,7 @@ metadata:
   name: respread-dashboard
   namespace: {{ .Release.Namespace | quote }}
   labels:
-    {{- toYaml (merge (dict) .Values.monitoring.labels (dict "grafana_dashboard" "1")) | nindent 4 }}
+    {{- toYaml (merge (dict) (.Values.monitoring.labels | default dict) (dict "grafana_dashboard" "1")) | nindent 4 }}
 data:
   respread.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}
