@@ -8,11 +8,12 @@ from tools import crd, dashboard
 
 _CHART = "manifests/helm/respread"
 _MODEL = "operator/respread/model"
-# A template of the chart: the file that it repeats, and the value that turns it on.
+# A template of the chart: the file that it repeats, and the condition for it.
 _TEMPLATES = {
     "budget.yaml": ("base/budget.yaml", None),
-    "confinement.yaml": ("base/confinement.yaml", "confinement"),
-    "editor-roles.yaml": ("editor-roles/roles.yaml", "editorRoles"),
+    # A safeguard must not go because its value was left blank.
+    "confinement.yaml": ("base/confinement.yaml", 'ne (toString .Values.confinement) "false"'),
+    "editor-roles.yaml": ("editor-roles/roles.yaml", ".Values.editorRoles"),
     "metrics.yaml": ("base/metrics.yaml", None),
     "priority-class.yaml": ("base/priority-class.yaml", None),
     "rbac.yaml": ("base/rbac.yaml", None),
@@ -62,10 +63,11 @@ def files(root: Path) -> dict[str, str]:
         ),
         f"{_CHART}/files/alerts.yaml": repeat("monitoring/alerts.yaml"),
         f"{_CHART}/files/dashboard.json": dashboard.as_json(),
-        f"{_CHART}/templates/crd.yaml": _only_if("installCRD", _notice(_MODEL) + kept_crd),
+        f"{_CHART}/templates/crd.yaml": _only_if(".Values.installCRD", _notice(_MODEL) + kept_crd),
     }
-    for name, (source, switch) in _TEMPLATES.items():
-        made[f"{_CHART}/templates/{name}"] = _only_if(switch, _in_release_namespace(repeat(source)))
+    for name, (source, condition) in _TEMPLATES.items():
+        text = _in_release_namespace(repeat(source))
+        made[f"{_CHART}/templates/{name}"] = _only_if(condition, text)
     return made
 
 
@@ -78,5 +80,5 @@ def _in_release_namespace(text: str) -> str:
     return quoted.replace(marks.SYSTEM_NAMESPACE, "{{ .Release.Namespace }}")
 
 
-def _only_if(switch: str | None, text: str) -> str:
-    return "{{- if .Values." + switch + " }}\n" + text + "{{- end }}\n" if switch else text
+def _only_if(condition: str | None, text: str) -> str:
+    return "{{- if " + condition + " }}\n" + text + "{{- end }}\n" if condition else text

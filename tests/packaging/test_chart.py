@@ -87,8 +87,9 @@ def test_values_reach_the_pod_as_they_are():
     assert container(objects)["env"][-1] == {"name": "NOTE", "value": awkward}
 
 
-def test_a_null_webhook_is_the_operators_default():
-    assert container(templated(webhook=None))["args"] == ["run"]
+@pytest.mark.parametrize("name", ["webhook", "confinement", "monitoring"])
+def test_a_blank_value_gives_the_default(name):
+    assert templated(**{name: None}) == templated()
 
 
 def test_labels_may_be_left_blank():
@@ -104,7 +105,13 @@ def test_the_crd_and_the_confinement_can_be_left_out():
 
 @pytest.mark.parametrize(
     "values",
-    [{"allowCordn": True}, {"paused": "no"}, {"maxInFlight": 0}, {"minNodeAge": "2 minutes"}],
+    [
+        {"allowCordn": True},
+        {"paused": "no"},
+        {"maxInFlight": 0},
+        {"minNodeAge": "2 minutes"},
+        {"image": None},
+    ],
 )
 def test_a_bad_value_is_refused_by_name(values):
     with pytest.raises(RuntimeError, match=f"(?s)schema.*{next(iter(values))}"):

@@ -26,9 +26,9 @@ logFormat: null
 extraArgs: []
 extraEnv: []
 
-# False if you apply crds/ yourself. An uninstall keeps the CRD, and so every policy.
+# False or null if you apply crds/ yourself. An uninstall keeps the CRD, and so every policy.
 installCRD: true
-# The admission policies that narrow the operator's own rights.
+# The admission policies that narrow the operator's own rights. Only false leaves them out.
 confinement: true
 # Lets whoever may edit a namespace manage its policies.
 editorRoles: false

@@ -1,4 +1,4 @@
-{{- if .Values.confinement }}
+{{- if ne (toString .Values.confinement) "false" }}
 # Generated from manifests/base/confinement.yaml by `python -m tools.generate`.
 # These narrow the rights of the operator's own account. They apply to nobody else.
 # `matchConstraints` spells out its defaults, or a server-side apply would see a change in it.

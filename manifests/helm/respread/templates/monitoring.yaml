@@ -1,11 +1,12 @@
-{{- if .Values.monitoring.podMonitor }}
+{{- $monitoring := .Values.monitoring | default dict }}
+{{- if $monitoring.podMonitor }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: respread
   namespace: {{ .Release.Namespace | quote }}
-  {{- with .Values.monitoring.labels }}
+  {{- with $monitoring.labels }}
   labels:
     {{- toYaml . | nindent 4 }}
   {{- end }}
@@ -18,21 +19,21 @@ spec:
       # Keeps `namespace` as the policy's, not the operator's.
       honorLabels: true
 {{- end }}
-{{- if .Values.monitoring.prometheusRule }}
+{{- if $monitoring.prometheusRule }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: respread
   namespace: {{ .Release.Namespace | quote }}
-  {{- with .Values.monitoring.labels }}
+  {{- with $monitoring.labels }}
   labels:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
-{{- if .Values.monitoring.dashboard }}
+{{- if $monitoring.dashboard }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -40,7 +41,7 @@ metadata:
   name: respread-dashboard
   namespace: {{ .Release.Namespace | quote }}
   labels:
-    {{- toYaml (merge (dict) (.Values.monitoring.labels | default dict) (dict "grafana_dashboard" "1")) | nindent 4 }}
+    {{- toYaml (merge (dict) ($monitoring.labels | default dict) (dict "grafana_dashboard" "1")) | nindent 4 }}
 data:
   respread.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}
