@@ -173,6 +173,8 @@ BROKEN = {
     "not a Kubernetes object; save": "NAME   READY\nweb-1  1/1",
     "line 3: an object has no `kind`": "kind: Other\n---\nmetadata: {name: x}",
     "a Node has no metadata.name": "kind: Node\nmetadata: {}",
+    "line 1: item 2 of the list: Node": "kind: NodeList\nitems: [{metadata: {name: a}}, {}]",
+    "item 2 of the list: an object has no": '[{"kind": "Other"}, {"metadata": {}}]',
     "it is compressed": gzip.compress(b"x"),
     "it is not text": b"\0" * 9,
     "too many digits": '{"a": ' + "9" * 5000 + "}",

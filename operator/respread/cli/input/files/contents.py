@@ -142,7 +142,7 @@ def _add(contents: Contents, manifest: Manifest, source: Source) -> None:
         item, unplaced = _policy(manifest), manifest.kind == marks.KIND and not manifest.namespace
     # Other groups have kinds called Node, Service and StatefulSet too.
     elif kind and group in ("", "extensions", kind.api_version.rpartition("/")[0]):
-        decoded = kind.decode(manifest.raw)
+        decoded = _decoded(kind, manifest)
         if manifest.kind == "Pod" and not decoded.uid and _is_helm_hook(manifest):
             return
         item = _completed(decoded, manifest)
@@ -182,6 +182,15 @@ def _policy(manifest: Manifest) -> Policy:
     if isinstance(policy, InvalidPolicy):
         raise FileError(f"{title}: {policy.error}")
     return policy
+
+
+def _decoded(kind: decode.Kind, manifest: Manifest) -> decode.Decoded:
+    try:
+        return kind.decode(manifest.raw)
+    except decode.DecodeError as error:
+        # With no name, only its place tells which object is meant.
+        where = "" if manifest.name else manifest.document.where
+        raise decode.DecodeError(f"{where}{error}") from None
 
 
 def _is_helm_hook(manifest: Manifest) -> bool:

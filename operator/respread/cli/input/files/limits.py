@@ -24,10 +24,12 @@ class Document(NamedTuple):
     line: int = 0  # 0: not known
     # A key that was given two values. It matters only if the document does.
     conflict: str | None = None
+    item: int = 0  # which of a list's items is meant, from 1; its own line is not known
 
     @property
     def where(self) -> str:
-        return f"line {self.line}: " if self.line else ""
+        line = f"line {self.line}: " if self.line else ""
+        return f"{line}item {self.item} of the list: " if self.item else line
 
 
 def given_twice(key: str) -> str:

@@ -71,8 +71,8 @@ def _opened(
     if first == b"n":  # an empty document
         return
     if first == b"[":
-        for entry in _entries(raw) or ():
-            yield from _opened(entry, document, api_version, kind)
+        for item, entry in enumerate(_entries(raw) or (), start=1):
+            yield from _opened(entry, document._replace(item=item), api_version, kind)
         return
     if first != b"{":
         raise NoKind(f"{where}not a Kubernetes object; save with `kubectl get ... -o yaml`")
@@ -85,8 +85,9 @@ def _opened(
         raise FileError(f"{where}not a Kubernetes object: {error}".replace("`", "")) from None
     if listed and len(header.items):
         kind = kind.removesuffix("List")
-        for entry in entries or ():
-            yield from _opened(entry, document, api_version if kind else "", kind)
+        api_version = api_version if kind else ""
+        for item, entry in enumerate(entries or (), start=1):
+            yield from _opened(entry, document._replace(item=item), api_version, kind)
     elif kind:
         names = header.metadata or _Names()
         namespace, name = str(names.namespace or ""), str(names.name or "")
