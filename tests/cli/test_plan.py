@@ -103,6 +103,12 @@ def test_a_charts_test_pod_counts_only_if_it_was_saved_from_a_cluster(saved, pen
     assert (found["namespace"], found["groups"][0]["pending"]) == ("shop", pending)
 
 
+@pytest.mark.parametrize(("namespace", "warned"), [("shop", False), ("shpo", True)])
+def test_an_audit_of_a_namespace_with_no_pods_warns(namespace, warned):
+    warnings = plan_json([*nodes(), *pods((3, 3, 0))], "-n", namespace)["warnings"]
+    assert [f"in namespace {namespace};" in each for each in warnings] == [True] * warned
+
+
 def test_settings_come_from_a_saved_lease_and_flags_override_them():
     settings = json.dumps({"min_node_age": 1e9, "a_later_setting": 1})
     metadata = {"name": "respread", "namespace": "respread-system"}

@@ -75,6 +75,8 @@ def plan(
     only = None if all_namespaces else namespace
     if not audit and only and snapshot.policies and not snapshot.policies.on(only):
         warnings.append(f"no policy is in namespace {only}; -A shows those of other namespaces")
+    elif only and not (snapshot.pods.on(only) or snapshot.policies.on(only)):
+        warnings.append(f"no pod or policy is in namespace {only}; -A shows every namespace")
     audit = audit or not (snapshot.policies.on(only) if only else snapshot.policies)
     if audit:
         _audit(snapshot, only)
