@@ -1,12 +1,13 @@
 """`respread plan`: plans from files or the live cluster, and prints what would move."""
 
 import gc
+from collections.abc import Mapping, Sequence
 
 import click
 from msgspec.structs import replace
 
 from respread.cli.commands import options
-from respread.cli.input.plan_input import Where, gather
+from respread.cli.input.plan_input import Input, Where, gather
 from respread.cli.output import report, terminal
 from respread.cli.output.pause_report import pause_report
 from respread.cli.output.plan_text import plan_lines
@@ -65,13 +66,8 @@ def plan(
       respread plan -f policy.yaml   the live cluster, were this policy applied
       respread plan -f cluster.json -f policy.yaml   no cluster needed
     """
-    # Millions of objects that all live to the end: looking for cycles among them is wasted time.
-    if gc.isenabled():
-        gc.disable()
-        click.get_current_context().call_on_close(gc.enable)
     where = Where(namespace, operator_namespace, kubeconfig, context)
-    snapshot, settings, now, warnings = gather(paths, where)
-    settings = replace(settings, **{k: v for k, v in overrides.items() if v is not None})
+    snapshot, settings, now, warnings = read_input(paths, where, overrides)
     only = None if all_namespaces else namespace
     if not audit and only and snapshot.policies and not snapshot.policies.on(only):
         warnings.append(f"no policy is in namespace {only}; -A shows those of other namespaces")
@@ -105,6 +101,17 @@ def plan(
         terminal.show(plan_lines(policies, style, audit=audit) + uncovered_lines(uncovered, style))
     if failed := [policy for policy in policies if policy.reason == Reason.PLANNING_FAILED]:
         raise terminal.Failure(f"planning failed in {failed[0].namespace}: {failed[0].message}")
+
+
+def read_input(paths: Sequence[str], where: Where, overrides: Mapping[str, object]) -> Input:
+    """Reads the files or the cluster. Flags that were given override the operator's settings."""
+    # Millions of objects that all live to the end: looking for cycles among them is wasted time.
+    if gc.isenabled():
+        gc.disable()
+        click.get_current_context().call_on_close(gc.enable)
+    found = gather(paths, where)
+    given = {name: value for name, value in overrides.items() if value is not None}
+    return found._replace(settings=replace(found.settings, **given))
 
 
 def _audit(snapshot: Snapshot, only: str | None) -> None:

@@ -1,14 +1,12 @@
 """`respread risk`: prints what the loss of a zone would do to each workload."""
 
-import gc
 from collections.abc import Sequence
 from typing import Any
 
 import click
-from msgspec.structs import replace
 
-from respread.cli.commands.plan import plan
-from respread.cli.input.plan_input import Where, gather
+from respread.cli.commands.plan import plan, read_input
+from respread.cli.input.plan_input import Where
 from respread.cli.output import terminal
 from respread.cli.output.risk_text import risk_lines
 from respread.model import marks
@@ -78,12 +76,8 @@ def risk(
     """
     if key is not None and lose:
         raise click.UsageError("--key tries each domain in turn and --lose one loss: give only one")
-    if gc.isenabled():  # as in `plan`: all objects live to the end
-        gc.disable()
-        click.get_current_context().call_on_close(gc.enable)
     where = Where(namespace, operator_namespace, kubeconfig, context)
-    snapshot, settings, _, warnings = gather(paths, where)
-    settings = replace(settings, **{k: v for k, v in overrides.items() if v is not None})
+    snapshot, settings, _, warnings = read_input(paths, where, overrides)
     if audit:
         for policy in list(snapshot.policies.every()):
             snapshot.remove(policy)
