@@ -125,7 +125,10 @@ class Tripwire:
             disable_nagle_algorithm = True
 
             def do_POST(self):
-                review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                length = int(self.headers["Content-Length"])
+                if len(sent := self.rfile.read(length)) < length:  # The call was cancelled.
+                    return
+                review = json.loads(sent)
                 request = review.pop("request")
                 code = refusal(request)
                 response = {"uid": request["uid"], "allowed": not code}
