@@ -108,3 +108,21 @@ def test_it_settles_in_any_order_and_keeps_every_limit(key, keys):
         before = [plan.objective[:-1] for plan in plans(cluster)]
         settle(cluster, rng.choice)
         assert all(p.objective[:-1] <= b for p, b in zip(plans(cluster), before, strict=True)), seed
+
+
+@pytest.mark.parametrize("close", [Cluster.with_cordoned, Cluster.with_taint])
+def test_no_pod_leaves_a_closed_zone_only_to_join_others(close):
+    cluster = app_of({"api": (1, 0, 1, 0, 0, 1), "cart": (2, 0, 2, 0, 2, 0)}, keys=(ZONE,))
+    assert settle(close(close(cluster, "c1"), "c2")) == 0
+
+
+def test_a_group_with_pods_in_a_closed_zone_joins_others_elsewhere():
+    cluster = app_of({"api": (0, 1, 1, 0, 0, 1), "cart": (2, 0, 2, 0, 2, 0)}, keys=(ZONE,))
+    assert settle(cluster.with_cordoned("c1", "c2")) == 1
+    assert cluster.layout("api") == {"a1": 1, "b1": 1, "c2": 1}
+
+
+def test_a_pod_still_leaves_a_closed_zone_to_lower_the_skew():
+    cluster = app_of({"api": (2, 0, 0, 0, 2, 0), "cart": (1, 0, 1, 0, 1, 0)}, keys=(ZONE,))
+    cluster.with_cordoned("c1", "c2").with_protected("a1", of="api")
+    assert [(move.source, move.target) for move in next(plans(cluster)).moves] == [("c1", "b1")]

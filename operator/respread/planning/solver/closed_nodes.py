@@ -45,6 +45,16 @@ def keeping_costs(search: SearchState) -> dict[str, list[int]]:
     return costs
 
 
+def in_closed_domain(counter: SkewCounter, name: str) -> bool:
+    """Whether the node is in a domain that takes no pods, under a key other than the hostname."""
+    path = counter.topology_domains.path.get(name, ())
+    return any(
+        domain is None and _label(counter, name, index) is not None
+        for index, (rule, domain) in enumerate(zip(counter.rules, path, strict=False))
+        if rule.topology_key != HOSTNAME
+    )
+
+
 def _is_cordoned(counter: SkewCounter, name: str) -> bool:
     node = counter.view.node(name)
     return node is not None and node.unschedulable

@@ -12,7 +12,7 @@ from respread.model.records import Move
 from respread.planning.scheduler.reservations import Reservation
 from respread.planning.scheduler.view import View
 from respread.planning.solver.advice.collect import CUT_SHORT, advice_for
-from respread.planning.solver.closed_nodes import keeping_costs
+from respread.planning.solver.closed_nodes import in_closed_domain, keeping_costs
 from respread.planning.solver.default_host import improve_with_defaults, only_preferences_remain
 from respread.planning.solver.explain import BlockerAnalysis, Obstacle
 from respread.planning.solver.in_flight import ProjectedGroup, with_moves_done
@@ -56,13 +56,14 @@ def solve(
     in_flight: Sequence[Move] | None = None,
     explain: bool = True,
     excluded: frozenset[str] = frozenset(),
+    staying: frozenset[str] = frozenset(),
 ) -> Solution:
     """Finds the fewest moves for a group. Moves in flight are applied to a copy of `view`.
 
     `movable` has the protection, if any, of each pod by name. `siblings` are the layouts of
     the policy's other groups, for `colocate`. `in_flight` stands in for the record's moves, to
     judge another landing. Without `explain` there are no blockers and no advice. No move goes to
-    an `excluded` node.
+    an `excluded` node, and none leaves a node in `staying`.
     """
     planned = with_moves_done(view, group, in_flight)
     counter = SkewCounter(planned.view, group, planned.pods, siblings)
@@ -74,7 +75,8 @@ def solve(
         held = _held(planned, movable)
         by_default = any(r.default and r.topology_key == marks.HOSTNAME for r in group.rules)
         untouched = planned.view.copy() if by_default else None
-        search = SearchState(counter, group, [pod for pod in planned.pods if pod.uid not in held])
+        movers = [pod for pod in planned.pods if pod.uid not in held and pod.node not in staying]
+        search = SearchState(counter, group, movers)
         search.excluded, search.keeping_costs = excluded, keeping_costs(search)
         if untouched:
             thorough = improve_with_defaults(search, untouched, planned.pods, now - min_node_age)
@@ -102,7 +104,7 @@ def solve(
     reserved = (
         Reservation(step.replacement, step.target) for step in steps if not step.placeholder
     )
-    return Solution(
+    solution = Solution(
         measures=measures,
         layout=layout,
         layout_after=counter.nodes() if steps else layout,
@@ -119,6 +121,27 @@ def solve(
         yielded=yielded,
         objectives=tuple([step.objective for step in steps]),
     )
+    if not (counter.colocation and any(in_closed_domain(counter, s.source) for s in steps)):
+        return solution
+    # The objective does not count a closed domain, so `colocate` would empty it at no cost.
+    other = solve(
+        view,
+        group,
+        movable,
+        now,
+        min_node_age=min_node_age,
+        siblings=siblings,
+        in_flight=in_flight,
+        explain=explain,
+        excluded=excluded,
+        staying=frozenset(name for name in layout if in_closed_domain(counter, name)),
+    )
+    return min(solution, other, key=_spread_then_moves)
+
+
+def _spread_then_moves(solution: Solution) -> tuple[Objective, list[int], int]:
+    reported = [max(measure.skew_after, measure.max_skew) for measure in solution.measures]
+    return solution.objective_after[:-1], reported, len(solution.moves)
 
 
 def _held(planned: ProjectedGroup, movable: Mapping[str, Protection | None]) -> dict[str, Obstacle]:
