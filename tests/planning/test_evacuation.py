@@ -26,7 +26,7 @@ from tests.planning.builders import (
 from tests.planning.test_fleet import WEB, following, settle
 from tests.planning.test_hpas import hpa, reading
 from tests.planning.warming import node_arrives, reconcile, wanted
-from tests.planning.weighing import CAPACITY, mixed, pods_by
+from tests.planning.weighing import BY_ZONE, CAPACITY, MOSTLY_SPOT, mixed, pods_by
 
 TOLERANT = shape(tolerations=(Toleration("", "Exists"),))
 
@@ -251,6 +251,17 @@ def test_every_pod_leaves_once_for_a_node_that_is_not_cordoned(seed):
         assert (plan.reason, plan.moves[0].source in cordoned) == (Reason.EVACUATING, True)
         cluster.apply(plan.moves[0])
     assert cluster.layout().keys().isdisjoint(cordoned)
+
+
+@pytest.mark.parametrize("constraints", [(BY_ZONE, MOSTLY_SPOT), (MOSTLY_SPOT, BY_ZONE)])
+def test_a_target_allows_for_the_pods_that_have_yet_to_leave(constraints):
+    # The pod in c can only go from spot to on demand, so that in a should go the other way.
+    cluster = mixed((1, 0, 0), (0, 2, 1), constraints)
+    cluster.with_node("a-spare", "a", {CAPACITY: "on-demand"})
+    draining(cluster, "a-on-demand").with_cordoned("c-spot")
+    for _ in range(2):
+        cluster.apply(plan_for(cluster).moves[0])
+    assert cluster.layout() == {"a-spot": 1, "b-spot": 2, "c-on-demand": 1}
 
 
 @pytest.mark.parametrize(("relapse", "placeholders"), [(True, {"a": 2}), (False, {})])

@@ -64,6 +64,8 @@ def evacuate(
             search.move(pod, source, target)
         else:
             homeless[source, kind] = pod
+    for index in range(len(search.steps) - 1):
+        _retarget(search, targets, index)
     steps, explained = search.steps, islice(homeless.values(), _MAX_BLOCKERS if explain else 0)
     reserved = (Reservation(s.replacement, s.target) for s in steps if not s.placeholder)
     return Solution(
@@ -118,6 +120,33 @@ def _best_target(search: SearchState, targets: CandidateNodes, pod: Pod, source:
     usable = (node for node in known if targets.room(node) and not counter.closed_by(node.name))
     ranked = sorted(usable, key=lambda node: (rank(node), node.name))
     return next((n.name for n in ranked if search.friction(pod, source, n.name) == 0), None)
+
+
+def _retarget(search: SearchState, targets: Mapping[PodClass, CandidateNodes], index: int) -> None:
+    """Gives a move another target, if that leaves less skew once the later moves are made too.
+
+    Its first target was chosen while their pods still counted where they are.
+    """
+    counter, steps = search.counter, list(search.steps)
+    skews, step = counter.objective()[:-1], steps[index]
+    if skews == tuple(rule.max_skew for rule in counter.rules):
+        return
+    moved, kind = step.replacement, search.kind_of[step.pod.uid]
+    better = _best_target(search, targets[kind], moved, step.target)
+    if better is None or better in search.view.extra:
+        return
+    if search.objective_after(moved, step.target, better)[:-1] >= skews:
+        return
+    search.undo(index)
+    for each in (replace(step, target=better), *steps[index + 1 :]):
+        if search.friction(each.pod, each.source, each.target) != 0:
+            break
+        search.move(each.pod, each.source, each.target)
+    else:
+        return
+    search.undo(index)
+    for each in steps[index:]:
+        search.move(each.pod, each.source, each.target)
 
 
 def _nowhere(search: SearchState, pod: Pod) -> Blocker:
