@@ -104,3 +104,12 @@ def test_pods_leave_a_hidden_zone_until_the_shares_that_they_raise_are_met():
     plan = plan_for(weighted_beside_a_hidden_zone({"a": 3, "b": 1}, 2, 2).with_protected("b1"))
     assert [(move.source, move.target) for move in plan.moves] == [("c1", "a1")] * 2
     assert plan.measures[0].skew_after == 1
+
+
+def test_equal_weights_change_no_plan_beside_a_hidden_zone():
+    cluster = zones((0, 2), (0, 3), 2, keys=(ZONE, HOSTNAME)).with_taint("c1").with_protected("b2")
+    without = plan_for(cluster).moves
+    equal = {"topologyKey": ZONE, "weights": {"a": 1, "b": 1}}
+    cluster.changing_policy(constraints=[equal, {"topologyKey": HOSTNAME}])
+    assert without
+    assert plan_for(cluster).moves == without

@@ -16,7 +16,14 @@ from respread.planning.scheduler.domain_counts import DomainCounts
 from respread.planning.scheduler.topology import unavailable
 from respread.planning.scheduler.view import View
 from respread.planning.solver.domains import TopologyDomains, topology_domains_for
-from respread.planning.solver.shares import EVEN, Shares, Surpluses, declared_shares, shares_of
+from respread.planning.solver.shares import (
+    EVEN,
+    Shares,
+    Surpluses,
+    declared_shares,
+    has_unequal_shares,
+    shares_of,
+)
 
 # Lower is better: max(skew, maxSkew) of each rule over the domains that can take pods, then the
 # pods shared with sibling groups, negated.
@@ -209,11 +216,12 @@ class SkewCounter:
                 self.shared += self.colocation.gain(new, self.together[new])
 
     def changes_shares(self, index: int, name: str) -> bool:
-        """Whether a move from the node adds to the pods that a rule's weights divide."""
+        """Whether a move from the node adds to the pods that a rule's unequal weights divide."""
         rule, path = self.rules[index], self.topology_domains.path.get(name)
         if not rule.weights or path is None or path[index] is not None:
             return False
-        return self._unavailable_domain(index, name) is None
+        in_none = self._unavailable_domain(index, name) is None
+        return in_none and has_unequal_shares(rule, self.present(index))
 
     def nodes(self) -> dict[str, int]:
         """The group's pods on each node that has any, by name."""
