@@ -8,7 +8,8 @@ import pytest
 from respread.control.reconcilers.gc import GarbageCollector
 from respread.control.workqueue import RetryLaterError
 from respread.model import marks
-from respread.model.records import Step
+from respread.model.objects import Owner
+from respread.model.records import Record, Step
 from tests.control.leader import WEB, with_move
 from tests.control.test_observed import add_pod
 from tests.control.virtual_time import on_virtual_time
@@ -118,3 +119,19 @@ async def test_a_deleted_workloads_record_is_useless_once_its_moves_have_ended(l
     assert gc.useless_records(WEB.namespace) == []
     cluster.with_record(moves=())
     assert gc.useless_records(WEB.namespace) == [cluster.record()]
+
+
+@pytest.mark.parametrize("owns", ["pods", "a ReplicaSet"])
+@pytest.mark.parametrize(("api_version", "kept"), [("apps.kruise.io/v1", True), ("apps/v1", False)])
+@on_virtual_time
+async def test_a_custom_owner_with_a_built_in_kinds_name_keeps_its_record(
+    lead, owns, api_version, kept
+):
+    cluster, owner = zones(4, 0), Owner("StatefulSet", "web", "1", api_version)
+    if owns == "pods":
+        cluster.changing_pods(owner=owner)
+    else:
+        cluster.changing_workload(cluster.pod(OLD).owner.name, "ReplicaSet", owner=owner)
+    cluster.put(record := Record(namespace=WEB.namespace, group=str(owner), starts=(NOW,)))
+    gc = GarbageCollector(lead(cluster).context)
+    assert gc.useless_records(WEB.namespace) == ([] if kept else [record])

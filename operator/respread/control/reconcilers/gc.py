@@ -12,9 +12,10 @@ from respread.control.workqueue import RetryLaterError
 from respread.kube.decode import KINDS
 from respread.kube.resources import nodes, pods
 from respread.model import marks
-from respread.model.objects import Node, Pod
+from respread.model.objects import Node, Pod, Workload
 from respread.model.records import Record
-from respread.model.snapshot import Item
+from respread.model.snapshot import Item, Snapshot
+from respread.planning.workloads.owners import REPLACING_KINDS
 from respread.planning.workloads.protections import marked_above
 from respread.planning.workloads.recognition import replacement_of
 
@@ -38,6 +39,17 @@ def _marked(item: Item | None) -> Marked | None:
         case Node() as node if node.closed_by is not None:
             return Marked("", node.name)
     return None
+
+
+def _has_custom_owner(snapshot: Snapshot, record: Record) -> bool:
+    """A custom kind may have the name of a watched one, as OpenKruise's StatefulSet does."""
+    key = record.namespace, record.group
+    owned: list[Pod | Workload] = [
+        *snapshot.pods_of.on(key).values(),
+        *snapshot.children.on(key).values(),
+    ]
+    owners = (each.owner for each in owned if each.owner)
+    return any((owner.api_version, owner.kind) not in REPLACING_KINDS for owner in owners)
 
 
 class GarbageCollector:
@@ -77,7 +89,8 @@ class GarbageCollector:
             if record.moves or (record.namespace, record.group) in unreadable:
                 return False
             watched = record.group.partition("/")[0] in KINDS
-            if watched and not snapshot.workloads.find(record.namespace, record.group):
+            missing = watched and not snapshot.workloads.find(record.namespace, record.group)
+            if missing and not _has_custom_owner(snapshot, record):
                 return True
             return namespace is None and history.spent(record, now)
 
