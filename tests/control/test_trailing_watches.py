@@ -3,9 +3,14 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from respread.control.cleanup import remove_all
+from respread.control.moves import executor
 from respread.control.reconcilers.shortfalls import is_over
+from respread.kube.client import ApiError
+from respread.kube.refusals import Refusal
+from respread.kube.resources import pods
 from respread.model import marks
 from respread.model.policy import Strategy
 from respread.model.records import Step
@@ -100,3 +105,30 @@ async def test_a_cleanup_removes_marks_that_show_after_it_began(lead):
     later(0.5, lambda: leader.change(OLD, deletion_cost=3, cost_is_ours=True, cost_marked=True))
     await remove_all(leader.context, print)
     assert leader.writes == [("lift_gate", NEW), ("clear_cost", OLD)]
+
+
+@pytest.mark.parametrize("landed", [True, False])
+@pytest.mark.parametrize("answer", ["none", "500", "to the last leader"])
+@on_virtual_time
+async def test_an_eviction_in_doubt_is_judged_by_a_direct_read(lead, monkeypatch, answer, landed):
+    leader = lead(cluster := with_move(zones(4, 0), Strategy.EVICT, Step.STARTING))
+
+    async def evict(api, pod):
+        if answer == "none":
+            raise ApiError(0, "the connection was reset")
+        error = ApiError(500, "etcdserver: request timed out")
+        return pods.Eviction(Refusal.DENIED, str(error), error=error)
+
+    async def live_pod(api, namespace, name, uid):
+        return replace(cluster.pod(name), terminating=landed)
+
+    monkeypatch.setattr(pods, "evict", evict)
+    monkeypatch.setattr(executor, "live_pod", live_pod)
+    leader.execute(resumed=answer == "to the last leader")
+    await asyncio.sleep(3)
+    assert ("MoveAbandoned" in leader.reasons) is not landed
+    if landed:
+        leader.change(OLD, terminating=True)
+        add_pod(cluster, NEW, gates=(marks.GATE,), unschedulable_since=None)
+        await asyncio.sleep(1)
+        assert leader.writes == [("nominate", NEW), ("lift_gate", NEW)]

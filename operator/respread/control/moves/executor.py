@@ -213,7 +213,8 @@ class MoveExecutor:
     async def _begin(self) -> None:
         context, observed, move = self._context, self._observed, self._observed.move
         if self._if_not_begun:
-            if not await context.state.wait_for(lambda: observed.begun, WATCH_SKEW):
+            shown = await context.state.wait_for(lambda: observed.begun, WATCH_SKEW)
+            if not (shown or await self._eviction_landed()):
                 raise _EndedError(self._if_not_begun)
             return
         # The record is stored by now. So either we see a pause, or `respread pause` sees this
@@ -230,7 +231,10 @@ class MoveExecutor:
         old = observed.old
         assert old is not None
         if not observed.surging:
-            self._check_eviction(await removal.evict(context.api, old))
+            answer = await removal.evict(context.api, old)
+            # A 500 is also the answer to a timeout in etcd, which may yet have made the write.
+            if not (answer.error and answer.error.status == 500 and await self._eviction_landed()):
+                self._check_eviction(answer)
         elif not await pods.release(context.api, old, move.workload):
             raise _EndedError(MoveResult(Outcome.REFUSED, f"{move.pod} changed", pause=1.0))
         self._began = True
@@ -238,6 +242,14 @@ class MoveExecutor:
         how += ", evacuating" if move.evacuation else ""
         self._progress.announce("Moving", f"{move.pod} from {move.source} to {move.target} ({how})")
         await context.state.wait_for(lambda: observed.begun, WATCH_SKEW)
+
+    async def _eviction_landed(self) -> bool:
+        """Ask the API server, since what kept its answer from us may have cut the watch too."""
+        observed, move = self._observed, self._observed.move
+        if observed.surging:
+            return False
+        old = await live_pod(self._context.api, observed.namespace, move.pod, move.pod_uid)
+        return not (old and old.live)
 
     def _check_eviction(self, answer: Eviction) -> None:
         cause = f"the eviction of {self._observed.move.pod} was refused: {answer.message}"
