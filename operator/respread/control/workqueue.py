@@ -12,6 +12,8 @@ log = structlog.get_logger()
 
 K = TypeVar("K", bound=Hashable)
 
+CANCEL_AGAIN_AFTER = 0.1
+
 
 async def yield_to_other_tasks() -> None:
     """Lets other tasks run, so that planning does not hold up the webhook or the Lease."""
@@ -38,7 +40,8 @@ class Tasks:
         while self._running:
             for task in self._running:
                 task.cancel()
-            await asyncio.wait(self._running)
+            # An error in a `finally` replaces the cancellation, and the task may retry after it.
+            await asyncio.wait(self._running, timeout=CANCEL_AGAIN_AFTER)
 
 
 class WorkQueue(Generic[K]):
