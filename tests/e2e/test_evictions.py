@@ -136,3 +136,26 @@ def test_an_old_pod_that_went_unseen_ends_its_move(cluster, start_operator, prox
     assert operator.metric("respread_moves_total", outcome="completed") == 1
     assert 201 not in answers(operator)
     assert bool(cluster.find("pods", old)) == (code == 409)
+
+
+def test_no_surge_starts_under_a_budget_that_its_controller_cannot_count(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.place(deployment(), {"a1": 2})
+    # A Job has no scale, which maxUnavailable needs.
+    template = {"spec": pod("migrate")["spec"] | {"restartPolicy": "Never"}}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}}
+    cluster.apply(job | {"spec": {"template": template}})
+    wait_for(lambda: len(cluster.list("pods")) == 3, "the Job's pod")
+    cluster.apply(budget() | {"spec": {"selector": {}, "maxUnavailable": 1}})
+    wait_for(
+        lambda: "SyncFailed" in json.dumps(cluster.get("poddisruptionbudgets", "web")),
+        "the budget to fail",
+    )
+    cluster.apply(policy())
+    cluster.wait_reason("web", "DisruptionBudget", timeout=20)
+    wait_told(cluster, "cannot count")
+    assert not cluster.events("Moving")
+    cluster.patch(
+        "poddisruptionbudgets", "web", {"spec": {"selector": {"matchLabels": {"app": "web"}}}}
+    )
+    settle(cluster, [1, 1])

@@ -3,7 +3,9 @@ import pytest
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.model.selector import Selector
-from tests.planning.builders import hosts, plan_for, reasons, zones
+from respread.planning.moves.budgets import held_for_good
+from tests.decode.wire_objects import decoded
+from tests.planning.builders import NAMESPACE, hosts, plan_for, reasons, zones
 
 
 @pytest.mark.parametrize(
@@ -81,3 +83,21 @@ def test_an_equivalent_pod_goes_in_place_of_one_that_a_budget_holds():
     plan = plan_for(cluster.with_budget(selector=Selector.of(leader), min_available=1))
     assert plan.may_move
     assert [move.pod for move in plan.moves] == list({"web-001", "web-002"} - {first})
+
+
+@pytest.mark.parametrize("strategy", ["Surge", "Evict"])
+@pytest.mark.parametrize(
+    "counted",
+    [{}, {"observedGeneration": 1, "currentHealthy": 4, "desiredHealthy": 4}],
+    ids=["never", "once"],
+)
+def test_a_budget_that_its_controller_cannot_count_holds_every_move(strategy, counted):
+    failed = {"type": "DisruptionAllowed", "reason": "SyncFailed", "message": "jobs have no scale"}
+    status = {"conditions": [failed], **counted}
+    spec = {"selector": {}, "maxUnavailable": 1}
+    budget = decoded("PodDisruptionBudget", spec, status, namespace=NAMESPACE, generation=1)
+    cluster = hosts(4, 0).with_rebalance(strategy=strategy).put(budget)
+    plan = plan_for(cluster)
+    assert (plan.may_move, plan.reason) == (False, Reason.DISRUPTION_BUDGET)
+    assert "jobs have no scale" in plan.message
+    assert held_for_good(cluster.snapshot, {"web-001": [budget]}) == {"web-001"}

@@ -168,6 +168,7 @@ class Budget(Struct, frozen=True, kw_only=True):
     healthy: int | None = None
     desired: int | None = None
     always_allows_unhealthy: bool = False  # unhealthyPodEvictionPolicy: AlwaysAllow
+    failure: str | None = None  # why its controller cannot count its pods
 
 
 class Service(Struct, frozen=True, kw_only=True):

@@ -16,7 +16,7 @@ from respread.kube.decode.wire import (
     thousandths,
     whole,
 )
-from respread.kube.decode.workloads import portion
+from respread.kube.decode.workloads import WorkloadCondition, portion
 from respread.model import marks
 from respread.model.objects import Budget, Namespace, Node, Quota, Service
 from respread.model.selector import Selector
@@ -91,6 +91,7 @@ class BudgetStatus(Wire):
     disruptions_allowed: int = 0
     current_healthy: int = 0
     desired_healthy: int = 0
+    conditions: tuple[WorkloadCondition, ...] = ()
 
 
 class WireBudget(Object):
@@ -102,6 +103,8 @@ def budget(wire: WireBudget) -> Budget:
     meta, spec, status = wire.metadata, wire.spec, wire.status
     # A new budget, and one that `kubectl create --dry-run` wrote, has a status of zeros.
     observed = status != BudgetStatus() and status.observed_generation >= (meta.generation or 0)
+    # A failed count leaves the numbers and the generation as they were.
+    failures = (c.message or c.reason for c in status.conditions if c.reason == "SyncFailed")
     least, most = spec.min_available, spec.max_unavailable
     return Budget(
         namespace=shared(meta.namespace),
@@ -113,6 +116,7 @@ def budget(wire: WireBudget) -> Budget:
         healthy=status.current_healthy if observed else None,
         desired=status.desired_healthy if observed else None,
         always_allows_unhealthy=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        failure=next(failures, None),
     )
 
 

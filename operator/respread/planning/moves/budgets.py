@@ -45,6 +45,8 @@ def held_for_good(snapshot: Snapshot, selecting: Mapping[str, Sequence[Budget]])
 def refuses_eviction(snapshot: Snapshot, pod: Pod, budgets: Sequence[Budget]) -> MoveBlocker | None:
     if len(budgets) != 1:
         return _overlapping(pod, budgets)
+    if budgets[0].failure:
+        return _uncounted(budgets[0])
     now = budget_status(snapshot, budgets[0])
     if now.allowed >= 1:
         return None
@@ -72,6 +74,8 @@ def refuses_surge(
     if len(budgets) != 1:
         return _overlapping(pod, budgets)
     budget = budgets[0]
+    if budget.failure:
+        return _uncounted(budget)
     now = budget_status(snapshot, budget)
     if now.healthy + change < now.desired:
         more = "add replicas" if isinstance(budget.min_available, int) else "get its pods Ready"
@@ -90,6 +94,14 @@ def refuses_surge(
     return None
 
 
+def _uncounted(budget: Budget) -> MoveBlocker:
+    return MoveBlocker(
+        Reason.DISRUPTION_BUDGET,
+        f"PodDisruptionBudget {budget.name} allows no disruption, as its controller cannot count"
+        f" its pods ({budget.failure}); narrow its selector, or give it a number as minAvailable",
+    )
+
+
 def _overlapping(pod: Pod, budgets: Sequence[Budget]) -> MoveBlocker | None:
     if not budgets:
         return None
@@ -102,6 +114,8 @@ def _overlapping(pod: Pod, budgets: Sequence[Budget]) -> MoveBlocker | None:
 
 def _never_allows(snapshot: Snapshot, budget: Budget) -> bool:
     """Judges the budget by its spec, since its status can be older than a scale."""
+    if budget.failure:
+        return True
     pods = _selected(snapshot, budget)
     expected = _expected(snapshot, pods)
     # A pod with no owner adds to no scale, but counts as healthy.
