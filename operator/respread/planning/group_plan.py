@@ -251,7 +251,7 @@ def order_for(evaluation: Evaluation, next_move: NextMove) -> Order:
         steering=choice.steering,
         close=choice.close,
         timeout=seconds(timeout) if timeout else deadline or _DEFAULT_TIMEOUT,
-        min_ready=busy.min_ready(policy, member),
+        min_ready=busy.min_ready(state, member),
         evacuation=state.evacuating,
     )
 

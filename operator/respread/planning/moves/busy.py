@@ -6,7 +6,6 @@ from operator import attrgetter
 
 from respread.model.group import Member
 from respread.model.objects import Pod, Workload
-from respread.model.policy import Policy
 from respread.model.reasons import Reason
 from respread.model.snapshot import Snapshot
 from respread.model.units import seconds, timestamp
@@ -14,10 +13,17 @@ from respread.planning.moves.blockers import MoveBlocker, counted, some
 from respread.planning.solver.group_state import GroupState
 
 
-def min_ready(policy: Policy, member: Member) -> float:
-    if policy.spec.rebalance.min_ready is not None:
-        return seconds(policy.spec.rebalance.min_ready)
-    return member.workload.min_ready if member.workload else 0.0
+def min_ready(state: GroupState, member: Member) -> float:
+    given = state.group.policy.spec.rebalance.min_ready
+    return _min_ready_seconds(state, member) if given is None else seconds(given)
+
+
+def _min_ready_seconds(state: GroupState, member: Member) -> float:
+    if member.workload:
+        return member.workload.min_ready
+    # An Argo Rollout is not watched, but copies the field to its current ReplicaSet.
+    current = (child for child in _children(state, member) if child.replicas)
+    return max((child.min_ready for child in current), default=0.0)
 
 
 def rollout(state: GroupState, member: Member, pods: Sequence[Pod]) -> MoveBlocker | None:
@@ -45,7 +51,7 @@ def shortage(
     state: GroupState, member: Member, pods: Sequence[Pod], *, surge: bool
 ) -> MoveBlocker | None:
     """Blocks moves while the workload has too few or too many available pods."""
-    snapshot, policy, now = state.snapshot, state.group.policy, state.now
+    snapshot, now = state.snapshot, state.now
     # Each move in flight counts as one pod, in place of its old pod and its replacement.
     own = [flight for flight in state.flights if str(flight.move.workload) == str(member.ref)]
     moves, moving = len(own), {pod.name for f in own for pod in (f.old, f.new) if pod}
@@ -66,9 +72,9 @@ def shortage(
             " let it finish scaling in",
         )
     # A longer minReady in the policy is for our replacements, which stay in flight meanwhile.
-    wait = member.workload.min_ready if member.workload else 0.0
+    wait = _min_ready_seconds(state, member)
     if not (member.workload and member.workload.ordered):
-        wait = min(min_ready(policy, member), wait)
+        wait = min(min_ready(state, member), wait)
     lacking = _not_available(snapshot, settled, wait, now)
     available = len(settled) - len(lacking) + moves
     if available >= wanted:

@@ -1,0 +1,23 @@
+"""What the pods and ReplicaSets of an owner that is not watched show of its state."""
+
+import pytest
+
+from tests.planning.builders import NAMESPACE, NOW, plan_for, zones
+from tests.planning.test_fleet import following
+from tests.planning.test_strategy import under_argo
+
+
+def argo(min_ready):
+    return under_argo(zones(4, 0)).changing_workload("web-h1", "ReplicaSet", min_ready=min_ready)
+
+
+@pytest.mark.parametrize(("ready_for", "moves"), [(59, False), (60, True)])
+def test_an_eviction_waits_for_a_rollouts_min_ready_seconds(ready_for, moves):
+    cluster = argo(60).changing_pods(count=1, ready_since=NOW - ready_for)
+    assert plan_for(cluster).may_move is moves
+
+
+@pytest.mark.parametrize(("rebalance", "wait"), [({}, 60), ({"minReady": "5s"}, 5)])
+def test_a_rollouts_replacement_is_given_its_min_ready_seconds(rebalance, wait):
+    fleet = following(argo(60).with_rebalance(**rebalance))
+    assert fleet.order(NAMESPACE, "Rollout/web", NOW + 30).min_ready == wait
