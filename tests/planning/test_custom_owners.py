@@ -1,8 +1,11 @@
 """What the pods and ReplicaSets of an owner that is not watched show of its state."""
 
 import pytest
+from msgspec.structs import replace
 
-from tests.planning.builders import NAMESPACE, NOW, plan_for, zones
+from respread.model import marks
+from respread.model.reasons import Reason
+from tests.planning.builders import NAMESPACE, NOW, owner, plan_for, zones
 from tests.planning.test_fleet import following
 from tests.planning.test_strategy import under_argo
 
@@ -21,3 +24,24 @@ def test_an_eviction_waits_for_a_rollouts_min_ready_seconds(ready_for, moves):
 def test_a_rollouts_replacement_is_given_its_min_ready_seconds(rebalance, wait):
     fleet = following(argo(60).with_rebalance(**rebalance))
     assert fleet.order(NAMESPACE, "Rollout/web", NOW + 30).min_ready == wait
+
+
+def kruise(kind="StatefulSet"):
+    cluster = zones(6, 0, kind="StatefulSet").with_rebalance(allow=["CustomOwners"])
+    cluster.remove(cluster.workload(kind="StatefulSet"))
+    return cluster.changing_pods(owner=owner(kind, "web", "apps.kruise.io/v1beta1"))
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [kruise, lambda: kruise("CloneSet"), lambda: zones(6, 0, kind="StatefulSet")],
+    ids=["Kruise's StatefulSet", "CloneSet", "a StatefulSet that is rolled back"],
+)
+@pytest.mark.parametrize(
+    ("last", "reason"), [("v1", Reason.REBALANCING), ("v2", Reason.WORKLOAD_BUSY)]
+)
+def test_pods_of_two_revisions_are_in_a_rollout(cluster, last, reason):
+    cluster = cluster()
+    for pod, revision in zip(cluster.pods(), [*["v1"] * 5, last], strict=True):
+        cluster.put(replace(pod, labels={**pod.labels, marks.REVISION_HASH: revision}))
+    assert plan_for(cluster).reason is reason

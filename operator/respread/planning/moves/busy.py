@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
 
+from respread.model import marks
 from respread.model.group import Member
 from respread.model.objects import Pod, Workload
 from respread.model.reasons import Reason
@@ -40,7 +41,7 @@ def rollout(state: GroupState, member: Member, pods: Sequence[Pod]) -> MoveBlock
         cause = f"is paused in a rollout (ReplicaSets {some(revisions)}); resume it"
     elif len(revisions) > 1:
         cause = f"is in a rollout (ReplicaSets {some(revisions)}); let it finish, or undo it"
-    elif workload and workload.in_update(pods):
+    elif (workload and workload.in_update(pods)) or _of_several_revisions(pods):
         cause = "has pods of an older revision; let its update finish, or undo it"
     else:
         return None
@@ -98,6 +99,11 @@ def shortage(
         f" {awaited}: {'; '.join(causes)}",
         until,
     )
+
+
+def _of_several_revisions(pods: Sequence[Pod]) -> bool:
+    """Shows a custom owner's update, and a StatefulSet's rollback, which its status hides."""
+    return len({pod.labels.get(marks.REVISION_HASH) for pod in pods if pod.live} - {None}) > 1
 
 
 def _awaits_scale_in(member: Member, pods: Sequence[Pod]) -> bool:
