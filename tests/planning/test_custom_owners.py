@@ -4,9 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from respread.model import marks
+from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from tests.planning.builders import NAMESPACE, NOW, owner, plan_for, zones
-from tests.planning.test_fleet import following
+from tests.planning.test_fleet import following, settle
 from tests.planning.test_strategy import under_argo
 
 
@@ -45,3 +46,29 @@ def test_pods_of_two_revisions_are_in_a_rollout(cluster, last, reason):
     for pod, revision in zip(cluster.pods(), [*["v1"] * 5, last], strict=True):
         cluster.put(replace(pod, labels={**pod.labels, marks.REVISION_HASH: revision}))
     assert plan_for(cluster).reason is reason
+
+
+def test_no_pod_is_evicted_while_another_terminates_or_just_after():
+    cluster, group = kruise(), "StatefulSet/web"
+    fleet, drained = following(cluster), cluster.pods()[0]
+    cluster.put(replace(drained, terminating=True))
+    settle(fleet, NOW + 100)
+    plan = fleet.group_plan(NAMESPACE, group)
+    assert plan.reason is Reason.WORKLOAD_BUSY and drained.name in plan.message
+    cluster.remove(drained)
+    settle(fleet, NOW + 200)
+    assert fleet.group_plan(NAMESPACE, group).reason is Reason.STABILIZING
+    assert fleet.order(NAMESPACE, group, NOW + 200) is None
+    assert fleet.order(NAMESPACE, group, NOW + 230)
+
+
+def test_the_old_pod_of_a_move_in_flight_holds_no_other_move():
+    cluster = kruise("CloneSet").with_rebalance(strategy="Evict", maxConcurrent=2)
+    assert plan_for(cluster.starting(plan_for(cluster).moves[0], Strategy.EVICT)).may_move
+
+
+def test_a_rollouts_terminating_pod_has_been_replaced():
+    cluster = argo(0)
+    assert plan_for(
+        cluster.put(replace(cluster.pods()[0], name="old", uid="old", terminating=True))
+    ).may_move

@@ -43,6 +43,9 @@ def rollout(state: GroupState, member: Member, pods: Sequence[Pod]) -> MoveBlock
         cause = f"is in a rollout (ReplicaSets {some(revisions)}); let it finish, or undo it"
     elif (workload and workload.in_update(pods)) or _of_several_revisions(pods):
         cause = "has pods of an older revision; let its update finish, or undo it"
+    elif workload is None and (leaving := _leaving(state, pods)):
+        # Stabilization starts again, which gives the owner time to make the pod once it has gone.
+        cause = f"may be short of a pod while {some(leaving)} terminates; wait for it to go"
     else:
         return None
     return MoveBlocker(Reason.WORKLOAD_BUSY, f"{member.ref.qualified} {cause}")
@@ -104,6 +107,16 @@ def shortage(
 def _of_several_revisions(pods: Sequence[Pod]) -> bool:
     """Shows a custom owner's update, and a StatefulSet's rollback, which its status hides."""
     return len({pod.labels.get(marks.REVISION_HASH) for pod in pods if pod.live} - {None}) > 1
+
+
+def _leaving(state: GroupState, pods: Sequence[Pod]) -> list[str]:
+    """Names the terminating pods that no move and no ReplicaSet's count accounts for."""
+    moved = {flight.move.pod_uid for flight in state.flights}
+    return [
+        pod.name
+        for pod in pods
+        if pod.terminating and pod.uid not in moved and pod.owner and pod.owner.kind != "ReplicaSet"
+    ]
 
 
 def _awaits_scale_in(member: Member, pods: Sequence[Pod]) -> bool:
