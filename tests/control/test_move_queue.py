@@ -3,7 +3,9 @@
 from asyncio import sleep
 
 import pytest
+from msgspec.structs import replace
 
+from respread.control.state.live_check import LiveCheck
 from respread.kube.client import ApiError
 from respread.model import marks
 from respread.model.marks import ZONE
@@ -12,6 +14,8 @@ from respread.model.records import Hold, Step
 from tests.control.leader import with_move
 from tests.control.virtual_time import clock, on_virtual_time
 from tests.planning.builders import NOW, zones
+from tests.planning.test_custom_owners import kruise
+from tests.planning.test_strategy import under_argo
 
 POLICY_ENGINE = 'admission webhook "rules.example.com" denied the request: no owner label'
 FULL_QUOTA = "exceeded quota: cap, requested: pods=1, used: pods=2, limited: pods=2"
@@ -153,3 +157,22 @@ async def test_which_refusals_of_a_new_pod_stop_a_move(lead, strategy, refusal, 
     leader.start_planning()
     await sleep(1)
     assert (verbs(leader), list(leader.stored)) == (writes, ["Deployment/web"])
+
+
+@pytest.mark.parametrize(
+    ("cluster", "label"),
+    [(kruise, marks.POD_NAME), (lambda: under_argo(zones(6, 0)), ZONE)],
+    ids=["Kruise", "Argo"],
+)
+@on_virtual_time
+async def test_all_pods_of_a_custom_owner_are_read_before_an_eviction(
+    lead, monkeypatch, cluster, label
+):
+    cluster, read = cluster(), []
+    cluster.put(*(replace(p, labels={**p.labels, label: p.name}) for p in cluster.pods()))
+    monkeypatch.setattr(
+        LiveCheck, "pods", lambda _, *query: read.append(len(cluster.snapshot.select(*query)))
+    )
+    leader = lead(cluster).start_planning()
+    await sleep(60)
+    assert (verbs(leader), read) == (["evict"], [6, 6])

@@ -3,7 +3,6 @@
 from respread.control.context import Context
 from respread.control.moves.observed import ObservedMove
 from respread.control.state.live_check import LiveCheck
-from respread.model.selector import Selector
 from respread.planning.scheduler import fit
 from respread.planning.scheduler.topology import being_removed
 from respread.planning.scheduler.view import View
@@ -27,9 +26,8 @@ class LastCheck:
         context, observed = self._context, self._observed
         if observed.surging or (old := observed.old) is None:
             return
-        owner = context.snapshot.workload(observed.namespace, observed.move.owner)
         live_check = LiveCheck(context.api, context.state)
-        live_check.pods(observed.namespace, owner.selector if owner else Selector.of(old.labels))
+        live_check.siblings(old, observed.move.owner)
         live_check.pods_on(observed.move.target)
         self._cache_is_current = await live_check.holds()
 

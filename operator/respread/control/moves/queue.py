@@ -25,7 +25,6 @@ from respread.model.keys import GroupKey
 from respread.model.plan import GroupPlan, Order
 from respread.model.policy import InvalidPolicy, Policy, Strategy
 from respread.model.records import Move, Record
-from respread.model.selector import Selector
 from respread.planning.moves.scheduler_views import waits_for_its_name
 from respread.planning.workloads.owners import REPLACING_KINDS
 
@@ -203,8 +202,7 @@ class MoveQueue:
         live_check.node(order.move.source)
         live_check.node(order.move.target)
         live_check.pods_on(order.move.target)
-        workload = self._context.snapshot.workload(namespace, order.workload)
-        live_check.pods(namespace, workload.selector if workload else Selector.of(order.pod.labels))
+        live_check.siblings(order.pod, order.workload)
         holds, _ = await asyncio.gather(live_check.holds(), self._context.refresh_pause())
         return holds
 

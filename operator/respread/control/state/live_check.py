@@ -78,6 +78,16 @@ class LiveCheck:
         query = {"fieldSelector": f"spec.nodeName={node}"}
         self._pods(None, query, lambda: self._snapshot.pods_on.on(node).values())
 
+    def siblings(self, pod: Pod, owner: Owner) -> None:
+        """Adds the owner's pods or, if it is not watched, those of the pod's controller."""
+        if workload := self._snapshot.workload(pod.namespace, owner):
+            self.pods(pod.namespace, workload.selector)
+            return
+        # Some labels are one pod's alone, such as its ordinal, or differ by zone.
+        others = self._snapshot.pods_of.on((pod.namespace, str(pod.owner))).values()
+        shared = set(pod.labels.items()).intersection(*(each.labels.items() for each in others))
+        self.pods(pod.namespace, Selector.of(dict(shared)))
+
     def pods(self, namespace: str, selector: Selector) -> None:
         selector = shortened(selector)
         query = {"labelSelector": str(selector)}
