@@ -52,6 +52,7 @@ def test_unschedulable_only_when_the_scheduler_refused_it(reason, node, since):
         ("karpenter.sh/do-not-disrupt", "\x1b[31m soon", False, None),
         ("karpenter.sh/do-not-evict", "true", True, None),
         ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false", True, None),
+        ("cluster-autoscaler.kubernetes.io/safe-to-evict", "on-completion", True, None),
         ("cluster-autoscaler.kubernetes.io/safe-to-evict", "true", False, None),
         ("descheduler.alpha.kubernetes.io/prefer-no-eviction", "", True, None),
     ],

@@ -216,7 +216,7 @@ def _protection(wire: WirePod) -> tuple[str | None, float | None]:
         return marks.PROTECT, None
     if notes.do_not_evict == "true":
         return DO_NOT_EVICT, None
-    if notes.safe_to_evict == "false":
+    if notes.safe_to_evict in ("false", "on-completion"):
         return SAFE_TO_EVICT, None
     if notes.prefer_no_eviction is not None:
         return PREFER_NO_EVICTION, None
