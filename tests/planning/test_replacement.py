@@ -32,6 +32,7 @@ from tests.planning.test_fleet import settle
 
 NAME_LABEL = "statefulset.kubernetes.io/pod-name"
 IN_A_OR_B = tuple(NodeTerm(Selector.of({ZONE: zone})) for zone in "ab")
+GPU_POOL = Selector.of({"pool": "gpu"})
 TOLERANT = (Toleration("dedicated", "Exists"),)
 
 
@@ -150,6 +151,33 @@ def test_a_gated_replacement_may_surge_and_is_evicted_for_only_on_request():
     plan = plan_for(cluster)
     assert (plan.reason, "example.com/queue" in plan.message) == (Reason.SURGE_BLOCKED, True)
     assert plan_for(cluster.with_rebalance(strategy="Evict")).may_move
+
+
+@pytest.mark.parametrize(
+    "added",
+    [{"node_selector": GPU_POOL}, {"node_affinity": (NodeTerm(GPU_POOL),)}],
+    ids=["selector", "affinity"],
+)
+def test_a_gated_replacement_is_kept_to_the_nodes_that_the_old_pod_was_given(added):
+    cluster = zones(4, (0, 0)).changing_pods(shape=shape(**added))
+    cluster.with_node("a1", "a", {"pool": "gpu"}).with_node("b1", "b", {"pool": "gpu"})
+    cluster.with_full("b1").changing_policy(prewarm={"mode": "OnDemand"})
+    before = plan_for(cluster).placeholders
+    plan = plan_for(answered(cluster, shape=shape(), gates=("example.com/queue",)))
+    assert (plan.reason, plan.placeholders) == (Reason.PREWARMING, before)
+
+
+def test_a_gated_replacement_gets_the_tolerations_that_the_old_pod_was_given():
+    cluster = zones(4, 0).changing_pods(shape=shape(tolerations=TOLERANT))
+    cluster.with_taint("a1").with_taint("b1")
+    assert after(plan_for(answered(cluster, shape=shape(), gates=("example.com/queue",)))) == (2, 2)
+
+
+def test_a_gated_replacements_own_selector_outranks_the_old_pods():
+    cluster = zones(2, 1, 0).changing_pods(shape=shape(node_selector=Selector.of({ZONE: "a"})))
+    new = shape(node_selector=Selector.of({ZONE: "b"}))
+    answered(cluster, shape=new, gates=("example.com/queue",))
+    assert successor(cluster.snapshot, cluster.pods()[0]).shape == new
 
 
 def test_a_quota_is_asked_for_the_replacements_size():

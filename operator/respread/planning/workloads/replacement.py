@@ -15,7 +15,7 @@ from respread.model import marks
 from respread.model.group import Group, Member
 from respread.model.objects import Pod, Template
 from respread.model.replacement import Replacement
-from respread.model.selector import Labels
+from respread.model.selector import Labels, Selector
 from respread.model.shape import Requests, Shape
 from respread.model.snapshot import Snapshot
 from respread.planning.workloads.owners import own_labels, top_owner
@@ -173,9 +173,21 @@ def _admitted(estimate: Pod, known: Replacement) -> Pod:
     return replace(
         estimate,
         labels={**known.labels, **_identity(estimate)},
-        shape=known.shape,
+        shape=_once_ungated(known.shape, estimate.shape) if known.gates else known.shape,
         claims=tuple(dict.fromkeys((*estimate.claims, *known.claims))),
         gates=known.gates,
+    )
+
+
+@lru_cache(maxsize=256)
+def _once_ungated(new: Shape, old: Shape) -> Shape:
+    """Adds what a gate's owner, such as Kueue, may have given the old pod after its admission."""
+    added = (r for r in old.node_selector.requirements if not new.node_selector.uses(r.key))
+    return replace(
+        new,
+        node_selector=Selector.of({}, *new.node_selector.requirements, *added),
+        node_affinity=new.node_affinity or old.node_affinity,
+        tolerations=tuple(dict.fromkeys((*new.tolerations, *old.tolerations))),
     )
 
 
