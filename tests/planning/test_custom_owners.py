@@ -62,6 +62,13 @@ def test_no_pod_is_evicted_while_another_terminates_or_just_after():
     assert fleet.order(NAMESPACE, group, NOW + 230)
 
 
+def test_a_pod_that_terminates_on_a_dead_node_is_not_just_waited_for():
+    cluster = kruise("CloneSet").with_node("c1", "c").with_not_ready("c1")
+    plan = plan_for(cluster.changing_pods(count=1, node="c1", terminating=True))
+    assert plan.reason is Reason.WORKLOAD_BUSY
+    assert "repair or delete NotReady node c1" in plan.message
+
+
 def test_the_old_pod_of_a_move_in_flight_holds_no_other_move():
     cluster = kruise("CloneSet").with_rebalance(strategy="Evict", maxConcurrent=2)
     assert plan_for(cluster.starting(plan_for(cluster).moves[0], Strategy.EVICT)).may_move

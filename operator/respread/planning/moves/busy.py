@@ -45,7 +45,10 @@ def rollout(state: GroupState, member: Member, pods: Sequence[Pod]) -> MoveBlock
         cause = "has pods of an older revision; let its update finish, or undo it"
     elif workload is None and (leaving := _leaving(state, pods)):
         # Stabilization starts again, which gives the owner time to make the pod once it has gone.
-        cause = f"may be short of a pod while {some(leaving)} terminates; wait for it to go"
+        names = some(pod.name for pod in leaving)
+        dead = {pod.node or "" for pod in leaving if _stranded(state.snapshot, pod)}
+        remedy = f"repair or delete NotReady node {some(dead)}" if dead else "wait for it to go"
+        cause = f"may be short of a pod while {names} terminates; {remedy}"
     else:
         return None
     return MoveBlocker(Reason.WORKLOAD_BUSY, f"{member.ref.qualified} {cause}")
@@ -109,11 +112,11 @@ def _of_several_revisions(pods: Sequence[Pod]) -> bool:
     return len({pod.labels.get(marks.REVISION_HASH) for pod in pods if pod.live} - {None}) > 1
 
 
-def _leaving(state: GroupState, pods: Sequence[Pod]) -> list[str]:
-    """Names the terminating pods that no move and no ReplicaSet's count accounts for."""
+def _leaving(state: GroupState, pods: Sequence[Pod]) -> list[Pod]:
+    """Returns the terminating pods that no move and no ReplicaSet's count accounts for."""
     moved = {flight.move.pod_uid for flight in state.flights}
     return [
-        pod.name
+        pod
         for pod in pods
         if pod.terminating and pod.uid not in moved and pod.owner and pod.owner.kind != "ReplicaSet"
     ]
