@@ -126,3 +126,11 @@ def test_a_pod_still_leaves_a_closed_zone_to_lower_the_skew():
     cluster = app_of({"api": (2, 0, 0, 0, 2, 0), "cart": (1, 0, 1, 0, 1, 0)}, keys=(ZONE,))
     cluster.with_cordoned("c1", "c2").with_protected("a1", of="api")
     assert [(move.source, move.target) for move in next(plans(cluster)).moves] == [("c1", "b1")]
+
+
+@pytest.mark.parametrize("close", [Cluster.with_cordoned, Cluster.with_not_ready])
+def test_joining_others_does_not_raise_the_skew_against_a_closed_zone(close):
+    cluster = app_of({"api": {"a1": 2, "b1": 2}, "cart": {"a1": 3, "b1": 1}}, keys=(ZONE,))
+    cluster.changing_policy("app", constraints=[{"topologyKey": ZONE, "maxSkew": 2}])
+    plan = next(plans(close(cluster, "c1", "c2")))
+    assert (plan.moves, plan.measures[0].skew_after) == ((), 2)

@@ -121,9 +121,16 @@ def solve(
         yielded=yielded,
         objectives=tuple([step.objective for step in steps]),
     )
-    if not (counter.colocation and any(in_closed_domain(counter, s.source) for s in steps)):
+    if not counter.colocation:
         return solution
-    # The objective does not count a closed domain, so `colocate` would empty it at no cost.
+    # The objective does not count a closed domain, so `colocate` would empty it at no cost, or
+    # pull ahead of it.
+    if any(in_closed_domain(counter, step.source) for step in steps):
+        staying = frozenset(name for name in layout if in_closed_domain(counter, name))
+    elif any(measure.skew_after > max(measure.skew, measure.max_skew) for measure in measures):
+        staying = frozenset(layout)
+    else:
+        return solution
     other = solve(
         view,
         group,
@@ -134,7 +141,7 @@ def solve(
         in_flight=in_flight,
         explain=explain,
         excluded=excluded,
-        staying=frozenset(name for name in layout if in_closed_domain(counter, name)),
+        staying=staying,
     )
     return min(solution, other, key=_spread_then_moves)
 
