@@ -141,6 +141,19 @@ def test_a_move_does_not_race_a_placeholder_for_a_new_node():
     assert plan_for(cluster).may_move
 
 
+@pytest.mark.parametrize(
+    ("stop", "reason"),
+    [
+        (lambda cluster: cluster.changing_policy(mode="Hold"), Reason.HOLDING),
+        (lambda cluster: cluster.changing_policy(mode="Observe"), Reason.OBSERVING),
+        (lambda cluster: cluster.with_settings(paused=True), Reason.PAUSED),
+    ],
+)
+def test_a_group_that_may_not_move_waits_for_no_placeholder(stop, reason):
+    cluster = reconcile(warming(zones(3, 3))).with_node("c1", "c").with_room("c1", 2)
+    assert plan_for(stop(cluster)).reason is reason
+
+
 def test_none_is_made_while_a_replacement_heads_for_the_zone():
     for step, expected in ((Step.PLACING, {}), (Step.WARMING, {"c": 1})):
         cluster = node_arrives(reconcile(warming(zones(3, 3))), "c1", room=1)

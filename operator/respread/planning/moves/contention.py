@@ -10,6 +10,7 @@ from respread.model.reasons import Reason
 from respread.model.records import Move, Step
 from respread.model.snapshot import Snapshot
 from respread.planning.moves.blockers import MoveBlocker
+from respread.planning.moves.guards import read_only
 from respread.planning.scheduler import fit
 from respread.planning.scheduler.view import View
 from respread.planning.solver.group_state import GroupState
@@ -32,10 +33,11 @@ def _being_placed(moves: Iterable[Move], now: float) -> Iterator[Move]:
 def contested_target(state: GroupState, move: PlannedMove) -> MoveBlocker | None:
     """Blocks the move while a Pending placeholder could take its target's room.
 
-    Once one of the group's own has a node, the move can take its place instead.
+    Once one of the group's own has a node, the move can take its place instead. A group that may
+    not move at all waits for none: `Prewarming` would hide its reason.
     """
     snapshot, view = state.snapshot, state.bare_view
-    if move.placeholder or not snapshot.unbound_placeholders:
+    if move.placeholder or not snapshot.unbound_placeholders or any(read_only(state)):
         return None
     target = snapshot.nodes[move.target]
     for pod in placeholders_of(snapshot, state.group):
