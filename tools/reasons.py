@@ -115,7 +115,7 @@ ADVICE = {
         "Wait, or shorten that time.",
     ),
     Reason.PREWARM_FAILED: Advice(
-        "A placeholder was refused, or stayed Pending for too long. It is tried again after a "
+        "A placeholder was refused, or got no usable node in time. It is tried again after a "
         "back-off. Or an autoscaler has twice taken back a node that was asked for: then none is "
         "asked for until the policy or the pod template changes.",
         "Check the namespace's quota, and that the autoscaler has a node group with stock in that "

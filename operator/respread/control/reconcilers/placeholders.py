@@ -99,6 +99,8 @@ class PlaceholderReconciler:
         digest = marks.group_digest(group.name)
         for pod in owned.values():
             if pod.live and pod.name in group.expired:
+                if pod.node:
+                    return f"placeholder {pod.name} got node {pod.node}, which no move could use"
                 event = await placeholders.autoscaler_event(self._context.api, pod)
                 quote = f', and the autoscaler said "{event}"' if event else ""
                 return f"no node came for placeholder {pod.name}{quote}; is its zone out of stock?"
