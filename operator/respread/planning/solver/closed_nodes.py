@@ -1,23 +1,24 @@
 """Decides whether a pod on a node that takes no pods should move before others, or after them.
 
-This only chooses between plans that end as well in as few moves.
-
 A closed domain may reopen, so it keeps its share: at 3/1/1 with b closed, a move from b to c would
 leave 3/0/2 to repair. Pods beyond that share go first, as do others on a cordoned node, which a
 drain would evict in any case.
 """
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from respread.model.marks import HOSTNAME
-from respread.planning.solver.search_state import SearchState, reluctance
+from respread.model.plan import Measure
+from respread.planning.solver.search_state import SearchMove, SearchState, reluctance
 from respread.planning.solver.skew import SkewCounter
 
 
 def keeping_costs(search: SearchState) -> dict[str, list[int]]:
     """Returns, for each closed node, the cost of keeping its first movable pod, its second, ...
 
-    On any other node, keeping a pod costs 0.
+    This only chooses between plans that end as well in as few moves. On any other node, keeping a
+    pod costs 0.
     """
     counter = search.counter
     ranked = [
@@ -45,7 +46,26 @@ def keeping_costs(search: SearchState) -> dict[str, list[int]]:
     return costs
 
 
-def in_closed_domain(counter: SkewCounter, name: str) -> bool:
+def staying_under_colocate(
+    counter: SkewCounter,
+    layout: Mapping[str, int],
+    steps: Sequence[SearchMove],
+    measures: Sequence[Measure],
+) -> frozenset[str]:
+    """Returns the nodes whose pods should stay in a second plan, to compare this one with.
+
+    The objective does not count a closed domain, so `colocate` could empty it at no cost, or pull
+    ahead of it.
+    """
+    if counter.colocation:
+        if any(_in_closed_domain(counter, step.source) for step in steps):
+            return frozenset(name for name in layout if _in_closed_domain(counter, name))
+        if any(measure.skew_after > max(measure.skew, measure.max_skew) for measure in measures):
+            return frozenset(layout)
+    return frozenset()
+
+
+def _in_closed_domain(counter: SkewCounter, name: str) -> bool:
     """Whether the node is in a domain that takes no pods, under a key other than the hostname."""
     path = counter.topology_domains.path.get(name, ())
     return any(

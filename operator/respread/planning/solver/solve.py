@@ -1,6 +1,7 @@
 """Plans one group: measures it, finds the fewest moves, and explains the skew that remains."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from respread.model.records import Move
 from respread.planning.scheduler.reservations import Reservation
 from respread.planning.scheduler.view import View
 from respread.planning.solver.advice.collect import CUT_SHORT, advice_for
-from respread.planning.solver.closed_nodes import in_closed_domain, keeping_costs
+from respread.planning.solver.closed_nodes import keeping_costs, staying_under_colocate
 from respread.planning.solver.default_host import improve_with_defaults, only_preferences_remain
 from respread.planning.solver.explain import BlockerAnalysis, Obstacle
 from respread.planning.solver.in_flight import ProjectedGroup, with_moves_done
@@ -56,15 +57,36 @@ def solve(
     in_flight: Sequence[Move] | None = None,
     explain: bool = True,
     excluded: frozenset[str] = frozenset(),
-    staying: frozenset[str] = frozenset(),
 ) -> Solution:
     """Finds the fewest moves for a group. Moves in flight are applied to a copy of `view`.
 
     `movable` has the protection, if any, of each pod by name. `siblings` are the layouts of
     the policy's other groups, for `colocate`. `in_flight` stands in for the record's moves, to
     judge another landing. Without `explain` there are no blockers and no advice. No move goes to
-    an `excluded` node, and none leaves a node in `staying`.
+    an `excluded` node.
     """
+    attempt = partial(
+        _solve, view, group, movable, now - min_node_age, siblings, in_flight, explain, excluded
+    )
+    best, staying = attempt(frozenset())
+    while staying:
+        other, staying = attempt(staying)
+        best = min(best, other, key=_spread_then_moves)
+    return best
+
+
+def _solve(
+    view: View,
+    group: Group,
+    movable: Mapping[str, Protection | None],
+    ready_by: float,
+    siblings: Sequence[Mapping[str, int]],
+    in_flight: Sequence[Move] | None,
+    explain: bool,
+    excluded: frozenset[str],
+    staying: frozenset[str],
+) -> tuple[Solution, frozenset[str]]:
+    """Plans with no move from a node in `staying`. Also returns such nodes for a next try."""
     planned = with_moves_done(view, group, in_flight)
     counter = SkewCounter(planned.view, group, planned.pods, siblings)
     objective, layout, before = counter.objective(), counter.nodes(), counter.readings()
@@ -79,10 +101,10 @@ def solve(
         search = SearchState(counter, group, movers)
         search.excluded, search.keeping_costs = excluded, keeping_costs(search)
         if untouched:
-            thorough = improve_with_defaults(search, untouched, planned.pods, now - min_node_age)
+            thorough = improve_with_defaults(search, untouched, planned.pods, ready_by)
             yielded = only_preferences_remain(search, planned.pods)
         else:
-            thorough = improve(search, now - min_node_age)
+            thorough = improve(search, ready_by)
         steps, crowded = search.steps, search.crowded
     measures = counter.measures(before)
     if yielded:
@@ -121,29 +143,7 @@ def solve(
         yielded=yielded,
         objectives=tuple([step.objective for step in steps]),
     )
-    if not counter.colocation:
-        return solution
-    # The objective does not count a closed domain, so `colocate` would empty it at no cost, or
-    # pull ahead of it.
-    if any(in_closed_domain(counter, step.source) for step in steps):
-        staying = frozenset(name for name in layout if in_closed_domain(counter, name))
-    elif any(measure.skew_after > max(measure.skew, measure.max_skew) for measure in measures):
-        staying = frozenset(layout)
-    else:
-        return solution
-    other = solve(
-        view,
-        group,
-        movable,
-        now,
-        min_node_age=min_node_age,
-        siblings=siblings,
-        in_flight=in_flight,
-        explain=explain,
-        excluded=excluded,
-        staying=staying,
-    )
-    return min(solution, other, key=_spread_then_moves)
+    return solution, staying_under_colocate(counter, layout, steps, measures)
 
 
 def _spread_then_moves(solution: Solution) -> tuple[Objective, list[int], int]:
