@@ -5,6 +5,7 @@ from asyncio import sleep
 import pytest
 from msgspec.structs import replace
 
+from respread.control.reconcilers.shortfalls import ShortfallTracker
 from respread.control.state.live_check import LiveCheck
 from respread.kube.client import ApiError
 from respread.model import marks
@@ -176,3 +177,34 @@ async def test_all_pods_of_a_custom_owner_are_read_before_an_eviction(
     leader = lead(cluster).start_planning()
     await sleep(60)
     assert (verbs(leader), read) == (["evict"], [6, 6])
+
+
+@on_virtual_time
+async def test_a_custom_owner_that_made_no_replacement_loses_no_more_pods_until_it_does(lead):
+    cluster = kruise("StrimziPodSet")
+    leader = lead(cluster).start_planning()
+    await sleep(1)
+    (old,) = (pod for pod in cluster.pods() if pod.terminating)
+    cluster.remove(old)
+    await sleep(7200)
+    assert verbs(leader) == ["evict"]
+    plan = leader.context.fleet.group_plan(old.namespace, "StrimziPodSet/web")
+    assert "has yet to replace an evicted pod" in plan.message
+    cluster.put(replace(old, uid="new", terminating=False, created=clock()))
+    ShortfallTracker(leader.context, leader.queue.store).catch_up()
+    await sleep(60)
+    assert verbs(leader) == ["evict", "evict"]
+
+
+@on_virtual_time
+async def test_a_custom_owner_that_dropped_its_replacement_in_a_scale_in_moves_on(lead):
+    cluster = kruise("CloneSet")
+    leader = lead(cluster).start_planning()
+    await sleep(1)
+    (old,) = (pod for pod in cluster.pods() if pod.terminating)
+    new = replace(old, name="new", uid="new", terminating=False, created=clock())
+    cluster.remove(old).put(new := replace(new, node="b1", ready_since=None))
+    await sleep(1)
+    cluster.remove(new)
+    await sleep(120)
+    assert verbs(leader) == ["evict", "evict"]

@@ -139,7 +139,12 @@ def ended(record: Record, move: Move, result: MoveResult, now: float, *, began: 
     record = _with_failed_target(record, move, result, now)
     if began and move.strategy is Strategy.EVICT:
         others = (each for each in record.shortfalls if each.workload != move.workload)
-        shortfall = Shortfall(workload=move.workload, newest=move.newest, pod_uid=move.pod_uid)
+        shortfall = Shortfall(
+            workload=move.workload,
+            newest=move.newest,
+            pod_uid=move.pod_uid,
+            unreplaced=move.replacement is None,
+        )
         record = replace(record, shortfalls=(*others, shortfall))
     if not began:
         record = replace(record, starts=tuple(at for at in record.starts if at != move.started))

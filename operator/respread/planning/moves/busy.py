@@ -85,7 +85,7 @@ def shortage(
     lacking = _not_available(snapshot, settled, wait, now)
     available = len(settled) - len(lacking) + moves
     if available >= wanted:
-        return None
+        return None if member.workload or children else _unreplaced(state, member)
     # A pod that has no node yet, or will soon lose it, may mend the skew wherever it lands.
     placed = len(settled) + moves == wanted and all(
         pod.node and not _stranded(snapshot, pod) for pod in lacking
@@ -104,6 +104,18 @@ def shortage(
         f"{member.ref.qualified} has {available} of {wanted} pods available, and moves wait for"
         f" {awaited}: {'; '.join(causes)}",
         until,
+    )
+
+
+def _unreplaced(state: GroupState, member: Member) -> MoveBlocker | None:
+    """Blocks an owner of unknown replicas, whose other pods would pass for all that it wants."""
+    shortfalls = (each for record in state.records for each in record.shortfalls)
+    if not any(each.unreplaced and each.workload == member.ref for each in shortfalls):
+        return None
+    return MoveBlocker(
+        Reason.WORKLOAD_BUSY,
+        f"{member.ref.qualified} has yet to replace an evicted pod, and moves wait until a new pod"
+        " is Ready; check its controller or, if it was scaled in, delete one of its pods",
     )
 
 
