@@ -14,7 +14,7 @@ from respread.model.policy import Strategy
 from respread.model.records import Hold, Step
 from tests.control.leader import with_move
 from tests.control.virtual_time import clock, on_virtual_time
-from tests.planning.builders import NOW, zones
+from tests.planning.builders import NOW, shape, zones
 from tests.planning.test_custom_owners import kruise
 from tests.planning.test_strategy import under_argo
 
@@ -208,3 +208,16 @@ async def test_a_custom_owner_that_dropped_its_replacement_in_a_scale_in_moves_o
     cluster.remove(new)
     await sleep(120)
     assert verbs(leader) == ["evict", "evict"]
+
+
+@pytest.mark.parametrize(
+    ("cluster", "timeout"),
+    [(lambda: kruise("StrimziPodSet"), 2400), (lambda: under_argo(zones(6, 0)), 600)],
+    ids=["Strimzi", "Argo"],
+)
+@on_virtual_time
+async def test_an_owner_that_may_reuse_the_name_is_given_the_grace_period(lead, cluster, timeout):
+    leader = lead(cluster().changing_pods(shape=shape(grace_seconds=1800))).start_planning()
+    await sleep(1)
+    ((move,),) = (record.moves for record in leader.stored.values())
+    assert move.deadline - move.started == pytest.approx(timeout)

@@ -25,7 +25,6 @@ from respread.model.keys import GroupKey
 from respread.model.plan import GroupPlan, Order
 from respread.model.policy import InvalidPolicy, Policy, Strategy
 from respread.model.records import Move, Record
-from respread.planning.moves.scheduler_views import waits_for_its_name
 from respread.planning.workloads.owners import REPLACING_KINDS
 
 log = structlog.get_logger()
@@ -220,9 +219,9 @@ class MoveQueue:
         # A pod that another move has released may yet be given back, and must not look new.
         released = [move.pod_uid for move in self._context.record_cache.record(key).moves]
         # Time in which the replacement must wait for the old pod to go is not its own.
-        waits = order.strategy is Strategy.EVICT and (
-            waits_for_its_name(pod) or pod.shape.anti_affinity
-        )
+        # Owners other than these may reuse the pod's name, as a StatefulSet does.
+        at_once = pod.owner.kind in ("ReplicaSet", "ReplicationController")
+        waits = order.strategy is Strategy.EVICT and (not at_once or pod.shape.anti_affinity)
         return Move(
             id=secrets.token_hex(6),
             policy=policy.name,
