@@ -79,3 +79,9 @@ def test_a_rollouts_terminating_pod_has_been_replaced():
     assert plan_for(
         cluster.put(replace(cluster.pods()[0], name="old", uid="old", terminating=True))
     ).may_move
+
+
+@pytest.mark.parametrize(("kind", "moves"), [("StatefulSet", False), ("CloneSet", True)])
+def test_a_custom_stateful_set_may_be_ordered_and_so_loses_one_pod_at_a_time(kind, moves):
+    cluster = kruise(kind).with_rebalance(strategy="Evict", maxConcurrent=2)
+    assert plan_for(cluster.starting(plan_for(cluster).moves[0], Strategy.EVICT)).may_move is moves

@@ -6,6 +6,7 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
+from respread.model.group import Member
 from respread.model.plan import Measure, PlannedMove
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
@@ -85,11 +86,16 @@ def allows_another_move(state: GroupState, solution: Solution, strategy: Strateg
     if any(record.moves and record.group != group.name for record in state.records):
         return False
     # It would make no second replacement until the first is available, and perhaps never.
-    if any(member.workload and member.workload.ordered for member in group.members):
+    if any(map(_may_be_ordered, group.members)):
         return False
     # An eviction that was not asked for by name runs alone.
     evicting = Strategy.EVICT in (strategy, *(move.strategy for move in moves))
     return rebalance.strategy is Strategy.EVICT or not evicting
+
+
+def _may_be_ordered(member: Member) -> bool:
+    # OpenKruise's StatefulSet is not watched, and is OrderedReady by default too.
+    return member.workload.ordered if member.workload else member.ref.kind == "StatefulSet"
 
 
 def _next_move(state: GroupState, solution: Solution, move: PlannedMove) -> NextMove:
