@@ -221,3 +221,12 @@ async def test_an_owner_that_may_reuse_the_name_is_given_the_grace_period(lead, 
     await sleep(1)
     ((move,),) = (record.moves for record in leader.stored.values())
     assert move.deadline - move.started == pytest.approx(timeout)
+
+
+@on_virtual_time
+async def test_a_rollouts_replica_set_is_read_before_an_eviction(lead, monkeypatch):
+    read = []
+    monkeypatch.setattr(LiveCheck, "workload", lambda _, namespace, ref: read.append(str(ref)))
+    leader = lead(under_argo(zones(6, 0))).start_planning()
+    await sleep(1)
+    assert (verbs(leader), read) == (["evict"], ["ReplicaSet/web-h1"])

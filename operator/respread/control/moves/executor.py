@@ -15,7 +15,7 @@ from respread.control.moves import history, removal
 from respread.control.moves.concurrent_scaling import ConcurrentScaling
 from respread.control.moves.history import MoveResult
 from respread.control.moves.last_check import LastCheck
-from respread.control.moves.observed import ObservedMove
+from respread.control.moves.observed import ObservedMove, scaled_through
 from respread.control.moves.progress import Progress
 from respread.control.moves.retirement import LeftInFlightError, Retirement
 from respread.control.moves.steering import Steerer
@@ -372,10 +372,10 @@ class MoveExecutor:
 
     async def _catch_up(self) -> None:
         """Let the cache show a scale or a lost target, before the replacement gets the blame."""
-        observed = self._observed
+        observed, move = self._observed, self._observed.move
         live_check = LiveCheck(self._context.api, self._context.state)
-        live_check.workload(observed.namespace, observed.move.workload)
-        live_check.node(observed.move.target)
+        live_check.workload(observed.namespace, scaled_through(move.workload, move.owner))
+        live_check.node(move.target)
         await live_check.holds()
 
     def _check(self, late: str = "", *, by: float | None = None, overtime: float = 0.0) -> None:

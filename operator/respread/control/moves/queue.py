@@ -197,7 +197,8 @@ class MoveQueue:
         live_check = LiveCheck(self._context.api, self._context.state)
         live_check.policy(namespace, order.policy)
         live_check.namespace(namespace)
-        live_check.workload(namespace, order.workload)
+        assert order.pod.owner is not None
+        live_check.workload(namespace, scaled_through(order.workload, order.pod.owner))
         live_check.node(order.move.source)
         live_check.node(order.move.target)
         live_check.pods_on(order.move.target)
