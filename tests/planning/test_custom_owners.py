@@ -4,8 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from respread.model import marks
+from respread.model.plan import PlannedMove
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
+from respread.planning.workloads.recognition import could_replace
 from tests.planning.builders import NAMESPACE, NOW, owner, plan_for, zones
 from tests.planning.test_fleet import following, settle
 from tests.planning.test_strategy import under_argo
@@ -85,3 +87,21 @@ def test_a_rollouts_terminating_pod_has_been_replaced():
 def test_a_custom_stateful_set_may_be_ordered_and_so_loses_one_pod_at_a_time(kind, moves):
     cluster = kruise(kind).with_rebalance(strategy="Evict", maxConcurrent=2)
     assert plan_for(cluster.starting(plan_for(cluster).moves[0], Strategy.EVICT)).may_move is moves
+
+
+def strimzi():
+    cluster = kruise("StrimziPodSet")
+    return cluster.put(
+        *(replace(p, labels={**p.labels, marks.POD_NAME: p.name}) for p in cluster.pods())
+    )
+
+
+@pytest.mark.parametrize(
+    ("cluster", "any_name"), [(strimzi, False), (lambda: kruise("CloneSet"), True)]
+)
+def test_a_pod_that_is_labelled_with_its_name_replaces_only_one_of_that_name(cluster, any_name):
+    cluster = cluster()
+    old, sibling = cluster.pods()[:2]
+    cluster.starting(PlannedMove(pod=old.name, source="a1", target="b1"), Strategy.EVICT)
+    (move,) = cluster.record(str(old.owner)).moves
+    assert (could_replace(old, move), could_replace(sibling, move)) == (True, any_name)

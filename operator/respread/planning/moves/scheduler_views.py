@@ -6,6 +6,7 @@ from respread.model.policy import Strategy
 from respread.planning.scheduler.view import View
 from respread.planning.solver.group_state import GroupState
 from respread.planning.solver.in_flight import as_scheduled
+from respread.planning.workloads.owners import waits_for_its_name
 from respread.planning.workloads.replacement import as_released
 
 
@@ -33,11 +34,6 @@ def stages(state: GroupState, view: View, move: PlannedMove, strategy: Strategy)
     for old in going:
         late.remove(old)
     return [early, late]
-
-
-def waits_for_its_name(pod: Pod) -> bool:
-    """Whether the replacement is made only when the old pod is gone."""
-    return pod.owner is not None and pod.owner.kind == "StatefulSet"
 
 
 def _leaving(state: GroupState) -> list[Pod]:

@@ -11,13 +11,14 @@ from respread.model.units import timestamp
 from respread.planning.moves.blockers import MoveBlocker, counted
 from respread.planning.moves.contention import could_take_reserved_room
 from respread.planning.moves.placements import Placements
-from respread.planning.moves.scheduler_views import stages, waits_for_its_name
+from respread.planning.moves.scheduler_views import stages
 from respread.planning.scheduler import fit
 from respread.planning.scheduler.spread import CLOSED
 from respread.planning.scheduler.topology import NodeCriteria
 from respread.planning.scheduler.view import View
 from respread.planning.solver.group_state import GroupState
 from respread.planning.solver.solve import Solution
+from respread.planning.workloads.owners import waits_for_its_name
 from respread.planning.workloads.replacement import successor
 
 # In a larger cluster it is cheaper to nominate than to prove that there is no need.

@@ -37,6 +37,13 @@ def top_owner(snapshot: Snapshot, pod: Pod) -> Owner | None:
     return owner
 
 
+def waits_for_its_name(pod: Pod) -> bool:
+    """Whether the replacement has the pod's name, and so is made only when the pod is gone."""
+    # Strimzi's own kind of set gives its pods a StatefulSet's label.
+    named = pod.labels.get(marks.POD_NAME) == pod.name
+    return named or (pod.owner is not None and pod.owner.kind == "StatefulSet")
+
+
 def own_labels(pod: Pod) -> Labels:
     """The pod's labels as they were before any surge released it."""
     template_hash = pod.labels.get(marks.RELEASED)

@@ -9,13 +9,14 @@ from collections.abc import Iterable
 from respread.model import marks
 from respread.model.objects import Pod
 from respread.model.records import Move
+from respread.planning.workloads.owners import waits_for_its_name
 
 
 def could_replace(pod: Pod, move: Move) -> bool:
     """Whether the pod is of the owner that makes the replacement, and has the name it must have."""
     if pod.owner is None or pod.owner.uid != move.owner.uid or str(pod.owner) != str(move.owner):
         return False
-    return move.owner.kind != "StatefulSet" or pod.name == move.pod
+    return pod.name == move.pod or not waits_for_its_name(pod)
 
 
 def made_since(move: Move, pods: Iterable[Pod], others: Iterable[Move] = ()) -> list[Pod]:
