@@ -105,3 +105,14 @@ def test_a_pod_that_is_labelled_with_its_name_replaces_only_one_of_that_name(clu
     cluster.starting(PlannedMove(pod=old.name, source="a1", target="b1"), Strategy.EVICT)
     (move,) = cluster.record(str(old.owner)).moves
     assert (could_replace(old, move), could_replace(sibling, move)) == (True, any_name)
+
+
+def test_the_replication_controllers_of_one_owner_are_in_a_rollout_while_two_have_replicas():
+    cluster, kind = zones(4, 0, kind="ReplicationController"), "ReplicationController"
+    parent, group = owner("DeploymentConfig", "web", "apps.openshift.io/v1"), f"{kind}/web"
+    cluster.changing_workload(kind=kind, owner=parent)
+    fleet = following(cluster.with_workload("web-2", {"a1": 1}, kind, owner=parent))
+    assert fleet.group_plan(NAMESPACE, group).reason is Reason.WORKLOAD_BUSY
+    cluster.changing_workload("web-2", kind, replicas=0)
+    settle(fleet, NOW + 100)
+    assert fleet.group_plan(NAMESPACE, group).reason is Reason.STABILIZING

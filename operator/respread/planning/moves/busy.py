@@ -41,6 +41,8 @@ def rollout(state: GroupState, member: Member, pods: Sequence[Pod]) -> MoveBlock
         cause = f"is paused in a rollout (ReplicaSets {some(revisions)}); resume it"
     elif len(revisions) > 1:
         cause = f"is in a rollout (ReplicaSets {some(revisions)}); let it finish, or undo it"
+    elif workload and len(rolling := _replication_controllers(state, workload)) > 1:
+        cause = f"is in a rollout (ReplicationControllers {some(rolling)}); let it finish"
     elif (workload and workload.in_update(pods)) or _of_several_revisions(pods):
         cause = "has pods of an older revision; let its update finish, or undo it"
     elif workload is None and (leaving := _leaving(state, pods)):
@@ -117,6 +119,14 @@ def _unreplaced(state: GroupState, member: Member) -> MoveBlocker | None:
         f"{member.ref.qualified} has yet to replace an evicted pod, and moves wait until a new pod"
         " is Ready; check its controller or, if it was scaled in, delete one of its pods",
     )
+
+
+def _replication_controllers(state: GroupState, workload: Workload) -> list[str]:
+    """Names its owner's that have replicas. OpenShift's DeploymentConfig has one a revision."""
+    if workload.kind != "ReplicationController" or workload.owner is None:
+        return []
+    children = state.snapshot.children.on((workload.namespace, str(workload.owner))).values()
+    return [child.name for child in children if child.kind == workload.kind and child.replicas]
 
 
 def _of_several_revisions(pods: Sequence[Pod]) -> bool:
