@@ -2,7 +2,7 @@
 
 import pytest
 
-from respread.sandbox.builders import deployment, policy, stateful_set
+from respread.sandbox.builders import deployment, pod, policy, stateful_set
 from respread.sandbox.objects import node_of
 from respread.sandbox.waiting import wait_for
 from tests.e2e.kit.moves import PREFERS_A, wait_refused, wait_steps, wait_told
@@ -92,3 +92,17 @@ def test_an_argo_rollouts_pod_is_never_surged(cluster, operator):
     settle(cluster, [1, 1])
     assert steering_of_moves(operator) == ["Evict, steering Nominate"]
     assert [group["name"] for group in cluster.status()["groups"]] == ["Rollout/web"]
+
+
+def test_a_custom_owner_that_makes_no_replacement_loses_only_one_pod(cluster, operator):
+    # It has a built-in kind's name, as OpenKruise's has.
+    owner = {"apiVersion": "example.com/v1", "kind": "StatefulSet", "name": "web", "uid": "1"}
+    cluster.add_zones("ab")
+    for ordinal in range(6):
+        each = pod(f"web-{ordinal}", "a1", labels={"app": "web"})
+        each["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+        cluster.apply(each)
+    cluster.apply(policy(rebalance={"allow": ["CustomOwners"], "timeout": "2s"}))
+    wait_for(lambda: cluster.events("MoveAbandoned"), "the move to time out")
+    wait_told(cluster, "has yet to replace an evicted pod")  # once the back-off is over
+    assert (len(evictions(operator)), len(cluster.pods("web"))) == (1, 5)
