@@ -106,6 +106,29 @@ def test_under_another_reason_the_advice_names_the_setting():
     assert "pending.whenSkewed" in plan.advice[0]
 
 
+def test_pending_pods_are_a_blocker_beside_a_lost_zone_that_shows_no_skew():
+    cluster = zones(1, 1, 1, shape=shape(spreads=(hard(ZONE),))).with_not_ready("c1")
+    plan = plan_for(with_pending(cluster))
+    assert plan.reason is Reason.DOMAIN_UNAVAILABLE
+    assert reasons(plan) == [Reason.DOMAIN_UNAVAILABLE, Reason.PODS_PENDING]
+
+
+@pytest.mark.parametrize(
+    ("settings", "mode", "reason"),
+    [
+        ({}, "Enforce", Reason.NOT_PERMITTED),
+        ({"allow_binding": True, "paused": True}, "Enforce", Reason.PAUSED),
+        ({"allow_binding": True}, "Observe", Reason.OBSERVING),
+        ({"allow_binding": True}, "Hold", Reason.HOLDING),
+    ],
+)
+def test_pending_pods_are_a_blocker_while_their_binding_is_held_back(settings, mode, reason):
+    cluster = third_zone_full().with_settings(**settings)
+    plan = plan_for(cluster.changing_policy(mode=mode, pending={"whenSkewed": "ScheduleAnyway"}))
+    assert (plan.reason, reasons(plan)) == (reason, [reason, Reason.PODS_PENDING])
+    assert "zone c" in plan.blockers[1].message and "is bound" not in plan.blockers[1].message
+
+
 @pytest.mark.parametrize("keys", [(ZONE,), (ZONE, HOSTNAME), ()])
 def test_a_lost_zone_shows_at_once_while_its_pods_are_still_bound(keys):
     plan = plan_for(zones((1, 1), (1, 1), (1, 1), keys=keys).with_not_ready("c1", "c2"))

@@ -192,10 +192,15 @@ def assemble(evaluation: Evaluation, fleet: FleetState) -> GroupPlan:
     )
     summary = headline(plan, group, solution, desired, holding, state)
     advice = [*solution.advice, *(move_advice(state, next_move.move) if next_move else ())]
-    if solution.pending and (pending := pending_pods(state.bare_view, group)):
+    due = bool(desired.bindings)
+    if solution.pending and (pending := pending_pods(state.bare_view, group, binding_due=due)):
+        waiting = Blocker(Reason.PODS_PENDING, pending.message)
+        skewed = any(each.skew > each.max_skew for each in solution.measures)
         if summary.reason.balanced:
-            summary = Blocker(Reason.PODS_PENDING, pending.message)
-            holding.append(summary)
+            summary = waiting
+            holding.append(waiting)
+        elif not (skewed or (due and plan.may_bind)):
+            holding.append(waiting)  # With no skew to alert on, only this tells of the pods.
         elif pending.bindable:
             advice.insert(0, pending.message)
     if evaluation.avoided:

@@ -41,7 +41,7 @@ class PendingPods(NamedTuple):
     bindable: bool = False  # a change to `pending.whenSkewed` would get a pod a node
 
 
-def pending_pods(view: View, group: Group) -> PendingPods | None:
+def pending_pods(view: View, group: Group, *, binding_due: bool) -> PendingPods | None:
     """Explains the first of the group's unschedulable pods. `view` is the cluster as it is."""
     pods = unschedulable(view, group)
     if not pods:
@@ -60,7 +60,8 @@ def pending_pods(view: View, group: Group) -> PendingPods | None:
     cause, remedy = _held_by_spread(view, pod, nodes)
     when = group.policy.spec.pending.when_skewed
     if would_bind(view, pod, when, counts):
-        return PendingPods(f"{opening}: {cause}. It is bound once spec.pending.after has passed.")
+        promise = "" if binding_due else " It is bound once spec.pending.after has passed."
+        return PendingPods(f"{opening}: {cause}.{promise}")
     bindable = would_bind(view, pod, WhenSkewed.SCHEDULE_ANYWAY, counts)
     if bindable:
         remedy += ", or set spec.pending.whenSkewed: ScheduleAnyway to bind such pods elsewhere"
