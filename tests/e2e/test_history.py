@@ -11,6 +11,7 @@ from respread.model.history import HISTORY_LABEL, KEPT_FOR
 from respread.sandbox.audit import SYSTEM_NAMESPACE
 from respread.sandbox.builders import deployment, policy
 from respread.sandbox.waiting import wait_for
+from tests.cli.saved import run
 from tests.cli.test_controls import MOVE
 from tests.e2e.kit.moves import mid_surge, names, stored_record, wait_steps
 from tests.e2e.kit.outcomes import settle
@@ -129,3 +130,11 @@ def test_the_history_keeps_the_newest_moves_within_its_bounds(cluster, installed
     assert 1000 <= len(history(cluster)) < 1300
     asyncio.run(add([[]], now + KEPT_FOR + 10))
     assert pages(cluster) == []
+
+
+def test_an_empty_history_warns_if_the_operator_is_elsewhere(cluster, operator):
+    def warnings(*flags):
+        return run("history", "-A", "--kubeconfig", cluster.kubeconfig, *flags).stderr
+
+    assert "no operator has run in default" in warnings("--operator-namespace", "default")
+    assert "no operator" not in warnings()

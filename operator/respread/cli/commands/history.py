@@ -4,6 +4,7 @@ import click
 import msgspec
 
 from respread.cli.commands import options
+from respread.cli.input.lease import lease_path
 from respread.cli.output import terminal
 from respread.cli.output.history_text import history_lines, reported
 from respread.kube import decode
@@ -40,6 +41,8 @@ def history(
     except ReadError as error:
         hint = "; a workload's own Events show its recent moves" if error.status == 403 else ""
         raise terminal.Failure(f"{error}{hint}") from None
+    if not stored and _lacks_lease(reader, operator_namespace):
+        terminal.warn(f"no operator has run in {operator_namespace}; see --operator-namespace")
     scope = None if all_namespaces else namespace or reader.namespace
     start = reader.now() - (KEPT_FOR if since is None else min(since, KEPT_FOR))
     moves = newest_first((move for move in stored if scope in (None, move.namespace)), start)
@@ -47,6 +50,14 @@ def history(
         terminal.show_json({"moves": [reported(move) for move in moves]})
     else:
         terminal.show(history_lines(moves, terminal.detect(full=full), scope))
+
+
+def _lacks_lease(reader: Reader, home: str) -> bool:
+    try:
+        reader.get(lease_path(home))
+    except ReadError as error:
+        return error.status == 404  # The right to list ConfigMaps is enough.
+    return False
 
 
 def _read(reader: Reader, home: str) -> list[EndedMove]:
