@@ -32,3 +32,14 @@ def test_a_custom_owner_is_short_until_a_newer_pod_is_ready():
     assert not is_over(cluster.snapshot, NAMESPACE, shortfall)
     cluster.with_pod("new", "n1", owner=custom, created=NOW)
     assert is_over(cluster.snapshot, NAMESPACE, shortfall)
+
+
+@pytest.mark.parametrize("replicas", [1, 9])
+def test_a_deployment_of_a_custom_owner_says_nothing_of_the_owners_own_pods(replicas):
+    custom = owner("KafkaCluster", "web", "example.com/v1")
+    cluster = Cluster().with_node("n1").with_pod("old", "n1", owner=custom)
+    cluster.with_workload("proxy", {"n1": replicas}, owner=custom)
+    shortfall = Shortfall(workload=custom, newest=LONG_AGO)
+    assert not is_over(cluster.snapshot, NAMESPACE, shortfall)
+    cluster.with_pod("new", "n1", owner=custom, created=NOW)
+    assert is_over(cluster.snapshot, NAMESPACE, shortfall)

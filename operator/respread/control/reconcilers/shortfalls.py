@@ -14,7 +14,9 @@ from respread.model.snapshot import Change, Snapshot
 
 def is_over(snapshot: Snapshot, namespace: str, shortfall: Shortfall) -> bool:
     ref = shortfall.workload
-    children = snapshot.children.on((namespace, str(ref)))
+    # An owner of pods may have other workloads too, such as a proxy's Deployment.
+    owned = snapshot.children.on((namespace, str(ref)))
+    children = {name: child for name, child in owned.items() if child.kind == "ReplicaSet"}
     pods = [
         pod
         for owner in (str(ref), *children)
