@@ -197,6 +197,24 @@ async def test_a_custom_owner_that_made_no_replacement_loses_no_more_pods_until_
 
 
 @on_virtual_time
+async def test_a_move_that_ends_beside_one_with_no_replacement_keeps_the_group_held(lead):
+    cluster = kruise("CloneSet").with_rebalance(strategy="Evict", maxConcurrent=2)
+    leader = lead(cluster).start_planning()
+    await sleep(1)
+    (old,) = (pod for pod in cluster.pods() if pod.terminating)
+    new = replace(old, name="new", uid="new", terminating=False, created=clock(), node="b1")
+    cluster.remove(old).put(replace(new, ready_since=None))
+    await sleep(60)
+    cluster.remove(*(pod for pod in cluster.pods() if pod.terminating))
+    cluster.changing_policy(mode="Hold")
+    await sleep(10)
+    cluster.put(new).changing_policy(mode="Enforce")
+    ShortfallTracker(leader.context, leader.queue.store).catch_up()
+    await sleep(600)
+    assert verbs(leader) == ["evict", "evict"]
+
+
+@on_virtual_time
 async def test_a_custom_owner_that_dropped_its_replacement_in_a_scale_in_moves_on(lead):
     cluster = kruise("CloneSet")
     leader = lead(cluster).start_planning()

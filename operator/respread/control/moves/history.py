@@ -138,7 +138,12 @@ def ended(record: Record, move: Move, result: MoveResult, now: float, *, began: 
         )
     record = _with_failed_target(record, move, result, now)
     if began and move.strategy is Strategy.EVICT:
-        others = (each for each in record.shortfalls if each.workload != move.workload)
+        # This move's replacement does not make up for one that a move beside it never got.
+        others = (
+            each
+            for each in record.shortfalls
+            if each.workload != move.workload or (each.unreplaced and move.replacement)
+        )
         shortfall = Shortfall(
             workload=move.workload,
             newest=move.newest,
