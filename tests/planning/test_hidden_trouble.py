@@ -129,6 +129,13 @@ def test_pending_pods_are_a_blocker_while_their_binding_is_held_back(settings, m
     assert "zone c" in plan.blockers[1].message and "is bound" not in plan.blockers[1].message
 
 
+def test_pending_pods_are_a_blocker_beside_a_held_skew_which_raises_no_alert():
+    cluster = zones(3, 3, 0, shape=shape(spreads=(hard(ZONE),))).with_not_ready("c1")
+    with_pending(cluster).with_settings(allow_binding=True)
+    plan = plan_for(cluster.changing_policy(mode="Hold", pending={"whenSkewed": "ScheduleAnyway"}))
+    assert reasons(plan) == [Reason.HOLDING, Reason.DOMAIN_UNAVAILABLE, Reason.PODS_PENDING]
+
+
 @pytest.mark.parametrize("keys", [(ZONE,), (ZONE, HOSTNAME), ()])
 def test_a_lost_zone_shows_at_once_while_its_pods_are_still_bound(keys):
     plan = plan_for(zones((1, 1), (1, 1), (1, 1), keys=keys).with_not_ready("c1", "c2"))

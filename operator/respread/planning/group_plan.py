@@ -196,10 +196,11 @@ def assemble(evaluation: Evaluation, fleet: FleetState) -> GroupPlan:
     if solution.pending and (pending := pending_pods(state.bare_view, group, binding_due=due)):
         waiting = Blocker(Reason.PODS_PENDING, pending.message)
         skewed = any(each.skew > each.max_skew for each in solution.measures)
+        alerts = skewed and summary.reason is not Reason.HOLDING
         if summary.reason.balanced:
             summary = waiting
             holding.append(waiting)
-        elif not (skewed or (due and plan.may_bind)):
+        elif not (alerts or (due and plan.may_bind)):
             holding.append(waiting)  # With no skew to alert on, only this tells of the pods.
         elif pending.bindable:
             advice.insert(0, pending.message)
