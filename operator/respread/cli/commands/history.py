@@ -56,7 +56,7 @@ def _lacks_lease(reader: Reader, home: str) -> bool:
     try:
         reader.get(lease_path(home))
     except ReadError as error:
-        return error.status == 404  # The right to list ConfigMaps is enough.
+        return error.status == 404  # A user may lack the right to read the Lease.
     return False
 
 
