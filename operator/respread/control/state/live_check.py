@@ -19,7 +19,7 @@ from respread.kube.reflector import pages
 from respread.model.keys import PolicyKey, is_cluster_policy
 from respread.model.objects import Owner, Pod
 from respread.model.selector import Selector
-from respread.planning.workloads.owners import REPLACING_KINDS
+from respread.planning.workloads.owners import REPLACING_KINDS, labels_of_all_siblings
 
 # How long a watch may trail the server before its connection is suspected.
 LAG = 1.0
@@ -84,9 +84,7 @@ class LiveCheck:
             self.pods(pod.namespace, workload.selector)
             return
         # Some labels are one pod's alone, such as its ordinal, or differ by zone.
-        others = self._snapshot.pods_of.on((pod.namespace, str(pod.owner))).values()
-        shared = set(pod.labels.items()).intersection(*(each.labels.items() for each in others))
-        self.pods(pod.namespace, Selector.of(dict(shared)))
+        self.pods(pod.namespace, Selector.of(labels_of_all_siblings(self._snapshot, pod)))
 
     def pods(self, namespace: str, selector: Selector) -> None:
         selector = shortened(selector)

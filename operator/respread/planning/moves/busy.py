@@ -12,6 +12,7 @@ from respread.model.snapshot import Snapshot
 from respread.model.units import seconds, timestamp
 from respread.planning.moves.blockers import MoveBlocker, counted, some
 from respread.planning.solver.group_state import GroupState
+from respread.planning.workloads.owners import replica_sets_of
 
 
 def min_ready(state: GroupState, member: Member) -> float:
@@ -158,8 +159,7 @@ def _max_unavailable(member: Member) -> int:
 
 
 def _children(state: GroupState, member: Member) -> list[Workload]:
-    children = state.snapshot.children.on((state.group.namespace, str(member.ref)))
-    return [children[name] for name in sorted(children) if children[name].kind == "ReplicaSet"]
+    return replica_sets_of(state.snapshot, state.group.namespace, member.ref)
 
 
 def _stranded(snapshot: Snapshot, pod: Pod) -> bool:

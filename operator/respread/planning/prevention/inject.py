@@ -18,7 +18,12 @@ from respread.model.shape import Spread
 from respread.model.snapshot import Snapshot
 from respread.planning.scheduler.topology import NodeCriteria
 from respread.planning.workloads.overlap import AnyPolicy, holder, precedence, selector_of
-from respread.planning.workloads.owners import REPLACING_KINDS, own_labels, top_owner
+from respread.planning.workloads.owners import (
+    REPLACING_KINDS,
+    labels_of_all_siblings,
+    own_labels,
+    top_owner,
+)
 from respread.planning.workloads.rules import default_rules, policy_rules
 
 _NOT_SPREAD = ("DaemonSet", "Job", "Node", *marks.POLICY_KINDS)
@@ -223,10 +228,8 @@ def _workload_selector(snapshot: Snapshot, pod: Pod) -> Selector:
         if workload and workload.selector.requirements and workload.selector.matches(pod.labels):
             return workload.selector
     # The owner is not in the cache yet, or is of a kind that is not watched.
-    shared = {item for item in _stable_labels(pod.labels).items() if item[1] != pod.name}
-    for sibling in snapshot.pods_of.on((pod.namespace, str(pod.owner))).values():
-        shared &= sibling.labels.items()
-    return Selector.of(dict(shared))
+    shared = _stable_labels(labels_of_all_siblings(snapshot, pod))
+    return Selector.of({key: value for key, value in shared.items() if value != pod.name})
 
 
 def _stable_labels(labels: Labels) -> dict[str, str]:

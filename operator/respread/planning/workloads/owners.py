@@ -1,7 +1,7 @@
 """Finds the workload that owns a pod."""
 
 from respread.model import marks
-from respread.model.objects import Owner, Pod
+from respread.model.objects import Owner, Pod, Workload
 from respread.model.selector import Labels
 from respread.model.snapshot import Snapshot
 
@@ -35,6 +35,18 @@ def top_owner(snapshot: Snapshot, pod: Pod) -> Owner | None:
         if label in pod.labels and owner.name.endswith(suffix):
             return Owner(kind, owner.name.removesuffix(suffix), "", api_version)
     return owner
+
+
+def replica_sets_of(snapshot: Snapshot, namespace: str, owner: Owner) -> list[Workload]:
+    """The owner's ReplicaSets, by name. It may own other workloads too, such as a proxy."""
+    children = snapshot.children.on((namespace, str(owner)))
+    return [children[name] for name in sorted(children) if children[name].kind == "ReplicaSet"]
+
+
+def labels_of_all_siblings(snapshot: Snapshot, pod: Pod) -> dict[str, str]:
+    """Those of the pod's labels that every pod of its controller has."""
+    siblings = snapshot.pods_of.on((pod.namespace, str(pod.owner))).values()
+    return dict(set(pod.labels.items()).intersection(*(each.labels.items() for each in siblings)))
 
 
 def waits_for_its_name(pod: Pod) -> bool:
