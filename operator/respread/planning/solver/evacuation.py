@@ -140,12 +140,8 @@ def _retarget(search: SearchState, targets: Mapping[PodClass, CandidateNodes], i
     search.undo(index)
     for each in (replace(step, target=better), *steps[index + 1 :]):
         if search.friction(each.pod, each.source, each.target) != 0:
-            break
-        search.move(each.pod, each.source, each.target)
-    else:
-        return
-    search.undo(index)
-    for each in steps[index:]:
+            search.restore(index, steps[index:])
+            return
         search.move(each.pod, each.source, each.target)
 
 

@@ -123,9 +123,7 @@ class _Search:
                     try_moves(search, legs[kept:])
                 if counter.objective() <= end and (len(search.steps), search.cost_of_kept()) < cost:
                     return True
-            search.undo(start + kept)
-            for step in steps[kept:]:
-                search.move(step.pod, step.source, step.target)
+            search.restore(start + kept, steps[kept:])
         return False
 
     def _gain(self) -> bool:

@@ -172,6 +172,12 @@ class SearchState:
             if placeholder:
                 self.placeholders[target].append(placeholder)
 
+    def restore(self, keep: int, steps: Iterable[SearchMove]) -> None:
+        """Takes back all but the first `keep` steps, and makes these earlier ones again."""
+        self.undo(keep)
+        for step in steps:
+            self.move(step.pod, step.source, step.target)
+
     def _waives(self, refusals: Sequence[Refusal]) -> bool:
         return not refusals or (
             bool(self.waived) and all(r.filter in self.waived for r in refusals)
