@@ -179,12 +179,17 @@ async def test_all_pods_of_a_custom_owner_are_read_before_an_eviction(
     assert (verbs(leader), read) == (["evict"], [6, 6])
 
 
-@on_virtual_time
-async def test_a_custom_owner_that_made_no_replacement_loses_no_more_pods_until_it_does(lead):
-    cluster = kruise("StrimziPodSet")
+async def after_first_eviction(lead, cluster):
     leader = lead(cluster).start_planning()
     await sleep(1)
     (old,) = (pod for pod in cluster.pods() if pod.terminating)
+    return leader, old
+
+
+@on_virtual_time
+async def test_a_custom_owner_that_made_no_replacement_loses_no_more_pods_until_it_does(lead):
+    cluster = kruise("StrimziPodSet")
+    leader, old = await after_first_eviction(lead, cluster)
     cluster.remove(old)
     await sleep(7200)
     assert verbs(leader) == ["evict"]
@@ -199,9 +204,7 @@ async def test_a_custom_owner_that_made_no_replacement_loses_no_more_pods_until_
 @on_virtual_time
 async def test_a_move_that_ends_beside_one_with_no_replacement_keeps_the_group_held(lead):
     cluster = kruise("CloneSet").with_rebalance(strategy="Evict", maxConcurrent=2)
-    leader = lead(cluster).start_planning()
-    await sleep(1)
-    (old,) = (pod for pod in cluster.pods() if pod.terminating)
+    leader, old = await after_first_eviction(lead, cluster)
     new = replace(old, name="new", uid="new", terminating=False, created=clock(), node="b1")
     cluster.remove(old).put(replace(new, ready_since=None))
     await sleep(60)
@@ -217,9 +220,7 @@ async def test_a_move_that_ends_beside_one_with_no_replacement_keeps_the_group_h
 @on_virtual_time
 async def test_a_custom_owner_that_dropped_its_replacement_in_a_scale_in_moves_on(lead):
     cluster = kruise("CloneSet")
-    leader = lead(cluster).start_planning()
-    await sleep(1)
-    (old,) = (pod for pod in cluster.pods() if pod.terminating)
+    leader, old = await after_first_eviction(lead, cluster)
     new = replace(old, name="new", uid="new", terminating=False, created=clock())
     cluster.remove(old).put(new := replace(new, node="b1", ready_since=None))
     await sleep(1)
