@@ -136,6 +136,15 @@ def test_pending_pods_are_a_blocker_beside_a_held_skew_which_raises_no_alert():
     assert reasons(plan) == [Reason.HOLDING, Reason.DOMAIN_UNAVAILABLE, Reason.PODS_PENDING]
 
 
+def test_pending_pods_are_a_blocker_while_another_group_silences_the_policys_skew_alert():
+    cluster = zones(3, 3, 0, shape=shape(spreads=(hard(ZONE),))).with_not_ready("c1")
+    with_pending(cluster).with_workload("api", {"a1": 4})
+    cluster.with_policy(keys=(ZONE,), selector={}, mode="Hold")
+    assert plan_for(cluster, group="Deployment/api").reason is Reason.HOLDING
+    plan = plan_for(cluster, group="Deployment/web")
+    assert reasons(plan) == [Reason.DOMAIN_UNAVAILABLE, Reason.PODS_PENDING]
+
+
 @pytest.mark.parametrize("keys", [(ZONE,), (ZONE, HOSTNAME), ()])
 def test_a_lost_zone_shows_at_once_while_its_pods_are_still_bound(keys):
     plan = plan_for(zones((1, 1), (1, 1), (1, 1), keys=keys).with_not_ready("c1", "c2"))

@@ -10,7 +10,7 @@ from respread.model.group import Group
 from respread.model.keys import is_cluster_policy
 from respread.model.objects import Pod
 from respread.model.plan import Blocker, GroupPlan, Order
-from respread.model.policy import Steering, Strategy
+from respread.model.policy import Mode, Steering, Strategy
 from respread.model.reasons import Reason
 from respread.model.records import Move
 from respread.model.units import seconds, timestamp
@@ -196,7 +196,8 @@ def assemble(evaluation: Evaluation, fleet: FleetState) -> GroupPlan:
     if solution.pending and (pending := pending_pods(state.bare_view, group, binding_due=due)):
         waiting = Blocker(Reason.PODS_PENDING, pending.message)
         skewed = any(each.skew > each.max_skew for each in solution.measures)
-        alerts = skewed and summary.reason is not Reason.HOLDING
+        # Any one group that is Holding silences the skew alert of its whole policy.
+        alerts = skewed and group.policy.spec.mode is not Mode.HOLD
         if summary.reason.balanced:
             summary = waiting
             holding.append(waiting)
