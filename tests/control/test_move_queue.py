@@ -179,6 +179,22 @@ async def test_all_pods_of_a_custom_owner_are_read_before_an_eviction(
     assert (verbs(leader), read) == (["evict"], [6, 6])
 
 
+@pytest.mark.parametrize(
+    ("cluster", "write"),
+    [(skewed, "release"), (lambda: under_argo(zones(2, 0)), "evict")],
+    ids=["Deployment", "custom owner"],
+)
+@on_virtual_time
+async def test_a_deployment_that_the_workload_owns_is_no_rollout(lead, cluster, write):
+    cluster = cluster()
+    parent = cluster.workload("web-h1", "ReplicaSet").owner
+    cluster.with_workload("proxy", {"b1": 1}, owner=parent)
+    leader = lead(cluster).start_planning()
+    await sleep(60)
+    assert [move.cause for record in leader.stored.values() for move in record.ended] == []
+    assert verbs(leader) == [write]
+
+
 async def after_first_eviction(lead, cluster):
     leader = lead(cluster).start_planning()
     await sleep(1)

@@ -67,3 +67,18 @@ async def test_a_new_leader_does_not_call_the_eviction_of_a_surplus_pod_a_move(l
     leader = lead(scale(cluster, 5).remove(cluster.pod("web-001-new")))
     await leader.execute(resumed=True)
     assert (leader.only("evict"), leader.reasons) == ([("evict", "web-001")], ["MoveAbandoned"])
+
+
+@pytest.mark.parametrize("owns_a_proxy", [False, True])
+@on_virtual_time
+async def test_a_surplus_pod_goes_back_for_a_scale_out_that_is_on_its_way(lead, owns_a_proxy):
+    cluster = with_move(zones(6, 0), step=Step.WARMING, replicas=6)
+    if owns_a_proxy:
+        cluster.with_workload("proxy", {"b1": 1}, owner=cluster.workload().ref)
+    scale(cluster, 5).remove(cluster.pod("web-001-new")).changing_workload(replicas=6)
+    leader = lead(cluster)
+    leader.execute(resumed=True)
+    await sleep(2)
+    scale(cluster, 6)
+    await sleep(2)
+    assert leader.only("evict", "restore") == [("restore", "web-001")]

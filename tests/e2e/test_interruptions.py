@@ -4,7 +4,9 @@ import threading
 
 import pytest
 
+from respread.kube.resources.pods import controller_reference
 from respread.model.marks import DELETION_COST, RELEASED
+from respread.model.objects import Owner
 from respread.sandbox.builders import budget, deployment, policy, stateful_set
 from respread.sandbox.objects import ZONE, node_of
 from respread.sandbox.waiting import wait_for
@@ -49,6 +51,18 @@ def test_a_rollout_that_completes_while_the_operator_is_down(cluster, start_oper
     operator.start()
     settle(cluster, [2, 2])
     assert {pod["metadata"]["annotations"]["version"] for pod in cluster.pods()} == {"2"}
+
+
+def test_a_deployment_that_the_workload_owns_is_no_rollout(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.place(deployment(replicas=2, soft=ZONE), {"a1": 2})
+    web = Owner("Deployment", "web", cluster.get("deployments", "web")["metadata"]["uid"])
+    proxy = deployment("proxy")
+    proxy["metadata"]["ownerReferences"] = [controller_reference(web)]
+    cluster.place(proxy, {"b1": 1})
+    cluster.apply(policy())
+    settle(cluster, [1, 1])
+    assert len(evictions(operator)) == 1 and not cluster.events("MoveAbandoned")
 
 
 @pytest.mark.parametrize(("replicas", "spread"), [(6, [3, 3]), (2, [1, 1])])

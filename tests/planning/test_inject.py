@@ -228,3 +228,10 @@ def test_a_dry_run_beside_the_old_pod_gets_what_its_replacement_will(kind, layou
     tried = constraints_for(cluster.snapshot, replace(new, name="respread-dry-run"))
     assert tried == constraints_for(cluster.remove(old).snapshot, new)
     assert tried[0]["whenUnsatisfiable"] == mode
+
+
+def test_the_policy_of_a_stateful_set_that_the_workload_owns_has_no_claim_on_it():
+    cluster = zones(1, 1).changing_policy(prevent=HARD)
+    cluster.with_workload("zk", {"a1": 1}, kind="StatefulSet", owner=cluster.workload().ref)
+    cluster.with_policy("zk", priority=1)
+    assert keys(injected(cluster)) == [ZONE]

@@ -11,7 +11,7 @@ from respread.model.policy import Policy, Steering, Strategy
 from respread.model.records import Move
 from respread.model.snapshot import Snapshot
 from respread.planning.scheduler.topology import deleting_taint, unavailable
-from respread.planning.workloads.owners import REPLACING_KINDS
+from respread.planning.workloads.owners import REPLACING_KINDS, replica_sets_of
 from respread.planning.workloads.protections import marked_above
 from respread.planning.workloads.recognition import made_since, new_pod_of
 from respread.planning.workloads.replacement import successor
@@ -212,7 +212,7 @@ class ObservedMove:
                 return f"{move.workload} was scaled in, and kept no replacement"
             if self._provokes_scale_ups():
                 return f"its extra pod may be what scaled {move.workload} up"
-            revisions = snapshot.children.on((self.namespace, str(move.workload))).values()
+            revisions = replica_sets_of(snapshot, self.namespace, move.workload)
             other_revision = any(r.replicas and r.uid != move.owner.uid for r in revisions)
             updating = workload.kind == "StatefulSet" and workload.in_update(self.owned)
             if owner is None or not owner.replicas or updating or other_revision:

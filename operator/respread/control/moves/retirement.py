@@ -15,6 +15,7 @@ from respread.kube.refusals import Refusal
 from respread.kube.resources.pods import Eviction
 from respread.model.objects import Pod, Workload
 from respread.model.records import Step
+from respread.planning.workloads.owners import replica_sets_of
 
 # A budget's controller needs a moment to count the replacement. Later refusals are reported.
 QUIET_PAUSE = 1.0
@@ -137,10 +138,10 @@ class Retirement:
         if replica_set is None:
             return False
         observed = self._observed
-        revisions = self._context.snapshot.children.on(
-            (observed.namespace, str(observed.move.workload))
+        revisions = replica_sets_of(
+            self._context.snapshot, observed.namespace, observed.move.workload
         )
-        others = sum(each.replicas for each in revisions.values() if each.uid != replica_set.uid)
+        others = sum(each.replicas for each in revisions if each.uid != replica_set.uid)
         return replica_set.replicas + others < (observed.replicas or 0)
 
     async def _waited(self, old: Pod, new: Pod | None) -> bool:

@@ -22,6 +22,7 @@ from respread.planning.workloads.owners import (
     REPLACING_KINDS,
     labels_of_all_siblings,
     own_labels,
+    replica_sets_of,
     top_owner,
 )
 from respread.planning.workloads.rules import default_rules, policy_rules
@@ -134,10 +135,11 @@ def _selects(policy: AnyPolicy, labels: Labels) -> bool:
 
 def _other_label_sets(snapshot: Snapshot, pod: Pod) -> list[Labels]:
     """The labels of the workload's template and pods, less those that tell pods apart."""
-    top = str(top_owner(snapshot, pod))
-    workload = snapshot.workloads.find(pod.namespace, top)
+    top = top_owner(snapshot, pod)
+    workload = snapshot.workloads.find(pod.namespace, str(top))
     found = [workload.template.labels] if workload and workload.template else []
-    for controller in {top, str(pod.owner), *snapshot.children.on((pod.namespace, top))}:
+    revisions = replica_sets_of(snapshot, pod.namespace, top) if top else []
+    for controller in {str(top), str(pod.owner), *(str(each.ref) for each in revisions)}:
         found += map(own_labels, snapshot.pods_of.on((pod.namespace, controller)).values())
     distinct = {frozenset(_stable_labels(labels).items()): labels for labels in found}
     distinct.pop(frozenset(_stable_labels(pod.labels).items()), None)
