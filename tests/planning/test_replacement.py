@@ -15,7 +15,7 @@ from respread.planning.fleet import Fleet
 from respread.planning.moves.quotas import exceeds_quota_without, requests_in
 from respread.planning.scheduler import fit
 from respread.planning.scheduler.view import View
-from respread.planning.workloads.owners import top_owner
+from respread.planning.workloads.owners import pods_of_workload, top_owner
 from respread.planning.workloads.replacement import as_released, learned_from, successor
 from tests.planning.builders import (
     NAMESPACE,
@@ -310,3 +310,11 @@ def test_a_released_pod_keeps_its_own_anti_affinity():
     old = as_released(cluster.pods()[0])
     view = View(cluster.put(old).snapshot)
     assert not fit.fits(view, successor(cluster.snapshot, old), "a2")
+
+
+def test_the_pods_to_dry_run_are_of_every_revision_and_of_no_other_workload():
+    cluster = zones(1, 1).with_revision("web", "h2", {"a1": 1})
+    own, web = {pod.name for pod in cluster.pods()}, cluster.workload().ref
+    cluster.with_workload("zk", {"a1": 1}, kind="StatefulSet", owner=web)
+    found = {pod.name for pod in pods_of_workload(cluster.snapshot, NAMESPACE, web)}
+    assert (len(found), found) == (3, own)

@@ -26,7 +26,7 @@ from respread.model.replacement import Replacement
 from respread.planning.moves.quotas import requests_in
 from respread.planning.prevention.inject import constraints_for
 from respread.planning.workloads import replacement
-from respread.planning.workloads.owners import REPLACING_KINDS
+from respread.planning.workloads.owners import REPLACING_KINDS, pods_of_workload
 
 FIRST_PAUSE = 10.0
 LONGEST_PAUSE = 300.0
@@ -149,10 +149,8 @@ class ReplacementDryRuns:
         return pod
 
     def _pods(self, namespace: str, workload: Owner) -> Iterator[Pod]:
-        snapshot = self._context.snapshot
-        for controller in (str(workload), *snapshot.children.on((namespace, str(workload)))):
-            pods = snapshot.pods_of.on((namespace, controller)).values()
-            yield from (pod for pod in pods if pod.live and _has_template(pod))
+        pods = pods_of_workload(self._context.snapshot, namespace, workload)
+        return (pod for pod in pods if pod.live and _has_template(pod))
 
     def _stored(self, namespace: str, workload: Owner) -> tuple[Replacement, ...]:
         record = self._context.snapshot.records.find(namespace, str(workload))

@@ -10,22 +10,16 @@ from respread.model.keys import GroupKey
 from respread.model.objects import Pod, Workload
 from respread.model.records import Record, Shortfall
 from respread.model.snapshot import Change, Snapshot
-from respread.planning.workloads.owners import replica_sets_of
+from respread.planning.workloads.owners import pods_of_workload, replica_sets_of
 
 
 def is_over(snapshot: Snapshot, namespace: str, shortfall: Shortfall) -> bool:
     ref = shortfall.workload
-    children = replica_sets_of(snapshot, namespace, ref)
-    pods = [
-        pod
-        for owner in (ref, *(child.ref for child in children))
-        for pod in snapshot.pods_of.on((namespace, str(owner))).values()
-        if pod.live
-    ]
+    pods = [pod for pod in pods_of_workload(snapshot, namespace, ref) if pod.live]
     ready = [pod for pod in pods if pod.ready and pod.uid != shortfall.pod_uid]
     if workload := snapshot.workload(namespace, ref):
         return len(ready) >= workload.replicas
-    if children:
+    if children := replica_sets_of(snapshot, namespace, ref):
         return len(ready) >= sum(child.replicas for child in children)
     # A custom owner's replicas are not known, and neither is its deletion.
     return not pods or any(pod.created > shortfall.newest for pod in ready)

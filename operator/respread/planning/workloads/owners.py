@@ -1,5 +1,7 @@
 """Finds the workload that owns a pod."""
 
+from collections.abc import Iterator
+
 from respread.model import marks
 from respread.model.objects import Owner, Pod, Workload
 from respread.model.selector import Labels
@@ -41,6 +43,12 @@ def replica_sets_of(snapshot: Snapshot, namespace: str, owner: Owner) -> list[Wo
     """The owner's ReplicaSets, by name. It may own other workloads too, such as a proxy."""
     children = snapshot.children.on((namespace, str(owner)))
     return [children[name] for name in sorted(children) if children[name].kind == "ReplicaSet"]
+
+
+def pods_of_workload(snapshot: Snapshot, namespace: str, owner: Owner) -> Iterator[Pod]:
+    """The pods that the owner or one of its ReplicaSets controls."""
+    for controller in (owner, *(each.ref for each in replica_sets_of(snapshot, namespace, owner))):
+        yield from snapshot.pods_of.on((namespace, str(controller))).values()
 
 
 def labels_of_all_siblings(snapshot: Snapshot, pod: Pod) -> dict[str, str]:
