@@ -63,6 +63,17 @@ def test_only_replicas_that_share_a_disk_lose_the_hard_constraint(cluster, opera
     assert second_pod_gets(pod_spec=mounting("shared")) == "ScheduleAnyway"
 
 
+def test_pods_run_although_only_a_tainted_pool_has_the_key(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.add_node("gpu1", "a", labels={"capacity": "spot"}, taints=["gpu"])
+    inject(cluster, "DoNotSchedule", [ZONE, "capacity"])
+    cluster.apply(deployment(replicas=2))
+    cluster.wait_available()
+    for pod in cluster.pods():
+        modes = {key: each["whenUnsatisfiable"] for key, each in constraints_of(pod).items()}
+        assert modes == {ZONE: "DoNotSchedule", "capacity": "ScheduleAnyway"}
+
+
 def test_a_pods_own_constraint_stays_as_it_is(cluster, operator):
     cluster.add_zones("abc")
     inject(cluster, "DoNotSchedule", [ZONE, HOST])

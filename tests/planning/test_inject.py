@@ -171,6 +171,15 @@ def test_a_key_must_be_on_the_pods_own_nodes_if_it_has_any(pool, mode):
     assert modes(cluster) == {mode}
 
 
+@pytest.mark.parametrize(
+    ("taint", "mode"),
+    [("gpu", "ScheduleAnyway"), ("node.kubernetes.io/not-ready", "DoNotSchedule")],
+)
+def test_a_node_that_is_dedicated_to_other_pods_is_not_the_pods_own(taint, mode):
+    cluster = zones(1, keys=("capacity",)).with_node("k1", "a", {"capacity": "spot"})
+    assert modes(cluster.with_taint("k1", taint)) == {mode}
+
+
 @pytest.mark.parametrize(("weight", "mode"), [(0, "ScheduleAnyway"), (1, "DoNotSchedule")])
 def test_no_hard_constraint_forces_pods_into_a_domain_of_weight_0(weight, mode):
     weighted = {"topologyKey": ZONE, "weights": {"a": 2, "b": weight}}

@@ -165,7 +165,7 @@ def _replicas(snapshot: Snapshot, pod: Pod) -> int:
 
 def _some_node_has(snapshot: Snapshot, pod: Pod, key: str) -> bool:
     criteria = NodeCriteria.of(pod.shape)
-    return any(key in node.labels and criteria.selects(node) for node in snapshot.nodes.values())
+    return any(key in node.labels and criteria.eligible(node) for node in snapshot.nodes.values())
 
 
 def _could_be_unschedulable(snapshot: Snapshot, pod: Pod, rule: Rule) -> bool:
