@@ -87,6 +87,19 @@ def test_a_scale_up_that_the_formula_did_not_foresee_is_not_provoked_again(clust
     assert replicas(cluster) == 4
 
 
+def test_a_scale_up_for_a_peak_that_has_passed_is_not_blamed_on_a_surge(cluster, operator):
+    metrics = autoscaled(cluster, lambda pod: {"cpu": "20m"}, max_replicas=12, cpu=80)
+    # With no `behavior` it at most doubles in one sync, and makes up the rest in the next.
+    cluster.patch(HPAS, "web", {"spec": {"behavior": None}})
+    cluster.apply(policy("web", rebalance={"minReady": "15s"}))
+    wait_for(lambda: sum(map(is_ready, cluster.pods("web"))) == 4, "a Ready replacement")
+    metrics.usage = lambda pod: {"cpu": "400m" if replicas(cluster) == 3 else "20m"}
+    wait_for(lambda: replicas(cluster) == 12, "the second scale-up")
+    assert stored_record(cluster)["moves"]
+    wait_for(lambda: cluster.events("Moved"), "the move to end")
+    assert not stored_record(cluster).get("scaleUps")
+
+
 @pytest.mark.expects_forbidden
 def test_with_no_right_to_read_hpas_it_carries_on_and_says_so(cluster, start_operator):
     def grant(granted):

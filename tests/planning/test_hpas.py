@@ -154,6 +154,13 @@ def test_a_scale_up_that_only_the_extra_pod_explains_is_remembered(status_comes_
     assert surges(cluster.put(hpa(reading("cpu", 88, target=120))))
 
 
+def test_pods_of_others_that_the_hpa_counts_do_not_clear_a_surge_of_blame():
+    cluster = mid_surge(STEADY).with_pod("canary", "n1", labels={"app": "web"})
+    recorded(cluster)
+    scale_to_seven(cluster).put(replace(RAISED, metrics=(reading("cpu", 80),)))
+    assert [each.after for each in cluster.record().scale_ups] == [7]
+
+
 def test_a_scale_up_between_two_leaders_is_remembered():
     cluster = scale_to_seven(mid_surge(STEADY)).put(RAISED)
     recorded(cluster).catch_up()
@@ -167,8 +174,19 @@ def test_a_scale_up_between_two_leaders_is_remembered():
         ([STEADY], [replace(STEADY, current_replicas=7, desired_replicas=7)]),
         ([STEADY], [replace(RAISED, metrics=(reading("cpu", 115),))]),
         ([STEADY], [replace(RAISED, min_replicas=7)]),
+        ([STEADY], [replace(RAISED, metrics=(reading("cpu", 110), reading("memory", 95)))]),
+        ([STEADY], [replace(RAISED, metrics=(reading("cpu", 107),))]),
+        ([STEADY], [replace(RAISED, metrics=(reading("cpu", 40),))]),
     ],
-    ids=["no HPA", "by hand", "more load", "a higher minimum"],
+    ids=[
+        "no HPA",
+        "by hand",
+        "more load",
+        "a higher minimum",
+        "load at the edge of the tolerance",
+        "a cluster with a lower tolerance",
+        "an earlier peak",
+    ],
 )
 def test_a_scale_up_with_another_cause_is_not_blamed_on_the_surge(before, after):
     cluster = mid_surge(*before)

@@ -59,7 +59,7 @@ class ScaleUpRecorder:
         name = hpa.namespace, scaled_by(self._snapshot, hpa)
         earlier, replicas = self._unexplained.pop(name, (None, 0))
         group = earlier if replicas == hpa.desired_replicas else self._surging_group(*name)
-        if group and scaled_for_extra_pods(hpa):
+        if group and scaled_for_extra_pods(self._snapshot, hpa):
             scale_up = ScaleUp(
                 workload=name[1],
                 before=hpa.current_replicas,

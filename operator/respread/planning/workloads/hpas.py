@@ -16,6 +16,7 @@ from respread.model.objects import Workload
 from respread.model.policy import Strategy
 from respread.model.records import Move
 from respread.model.snapshot import Snapshot
+from respread.planning.workloads.owners import top_owner
 
 _PER_POD = ("Resource", "ContainerResource", "Pods")
 _SCALED_KINDS = ("Deployment", "StatefulSet")
@@ -82,14 +83,17 @@ def formula_digest(hpas: list[Hpa]) -> str:
     return marks.group_digest(repr(formulas)) if formulas else ""
 
 
-def scaled_for_extra_pods(hpa: Hpa) -> bool:
-    """Whether it has just scaled up with no reading above its tolerance, as only extra pods do."""
+def scaled_for_extra_pods(snapshot: Snapshot, hpa: Hpa) -> bool:
+    """Whether it has just scaled up, and the extra pods explain that while its readings do not."""
+    if not hpa.desired_replicas > hpa.current_replicas >= hpa.min_replicas:
+        return False
     ratios = [m.current / m.target for m in hpa.metrics if m.current is not None and m.target]
-    return (
-        hpa.desired_replicas > hpa.current_replicas >= hpa.min_replicas
-        and bool(ratios)
-        and max(ratios) <= 1 + hpa.tolerance_up
-    )
+    # In some versions of Kubernetes, rounding puts the edge of the tolerance outside it.
+    if any(ratio >= 1 + hpa.tolerance_up for ratio in ratios):
+        return False
+    # An HPA also scales up at a low reading to reach what it recommended minutes ago.
+    pods = hpa.current_replicas + _pods_beyond_replicas(snapshot, hpa)
+    return any(ratio < 1 and math.ceil(ratio * pods) >= hpa.desired_replicas for ratio in ratios)
 
 
 def raised_by_surge(
@@ -125,6 +129,16 @@ def answers_alike(snapshot: Snapshot, old: Hpa, new: Hpa) -> bool:
         return scaled, hpa.max_replicas, hpa.synced, formula_digest([hpa]), raised
 
     return answer(old) == answer(new)
+
+
+def _pods_beyond_replicas(snapshot: Snapshot, hpa: Hpa) -> int:
+    """Counts the surges' extra pods, and the pods of others that the workload's selector finds."""
+    name = scaled_by(snapshot, hpa)
+    workload = snapshot.workloads.find(hpa.namespace, name)
+    found = snapshot.select(hpa.namespace, workload.selector) if workload else []
+    others = sum(pod.live and str(top_owner(snapshot, pod)) != name for pod in found)
+    # The HPA writes its status after it scales, by when the surge may have ended.
+    return others + max(len(surges_of(snapshot, hpa.namespace, name)), 1)
 
 
 def _count_pods(snapshot: Snapshot, workload: Workload, surges: list[Move]) -> _Pods:
