@@ -49,7 +49,7 @@ async def test_it_has_one_from_the_start_if_it_must_stay_ready_for_a_while(lead)
 @on_virtual_time
 async def test_it_gets_one_as_soon_as_it_may_be_compared_with_another_pod(lead, change):
     leader = lead(warming())
-    leader.change("web-004", deletion_cost=7)
+    leader.change("web-004", deletion_cost=7, cost_is_ours=True)
     move = leader.execute()
     await sleep(10)
     assert leader.writes == []
@@ -124,3 +124,13 @@ async def test_a_users_cost_is_left_alone(lead):
     move = leader.execute()
     await sleep(10)
     assert (leader.writes, move.done()) == ([], False)
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [(100, 1), (1, 0), (0, 1), (-5, 1)])
+@on_virtual_time
+async def test_it_ranks_below_a_ready_pod_that_a_user_wants_kept(lead, theirs, ours):
+    leader = lead(warming(min_ready=10))
+    leader.change("web-004", deletion_cost=theirs)
+    leader.execute()
+    await sleep(1)
+    assert leader.cluster.pod(NEW).deletion_cost == ours

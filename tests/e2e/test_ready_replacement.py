@@ -179,6 +179,21 @@ def test_a_scale_in_keeps_the_replacement_and_the_move(cluster, operator):
     assert (seen.lowest_ready, cluster.events("MoveUndone")) == (3, [])
 
 
+def test_a_scale_in_drops_the_replacement_before_a_pod_that_its_user_wants_kept(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.place(deployment(replicas=3, soft=ZONE), {"a1": 3})
+    busy = sorted(names(cluster.pods()))[:2]
+    for name in busy:
+        cluster.patch("pods", name, {"metadata": {"annotations": {marks.DELETION_COST: "100"}}})
+    cluster.apply(policy(rebalance={"minReady": "30s", "maxPerHour": 1}))
+    wait_for(lambda: marks.OUR_COST in str(cluster.pods()), "the replacement's cost", 20)
+    wait_for(lambda: sum(map(is_ready, cluster.pods())) == 4, "the replacement to be Ready")
+    wait_counted_ready(cluster, 3)
+    cluster.scale("web", 2)
+    wait_for(lambda: len(cluster.pods()) == 2, "the scale-in, and the surplus pod to go", 45)
+    assert names(cluster.pods()) == set(busy)
+
+
 def test_a_scale_in_drops_another_pod_that_is_not_ready_before_the_replacement(cluster, operator):
     seen, originals = mid_surge(cluster, maxPerHour=1)
     (new,) = new_pods(cluster, originals)

@@ -76,14 +76,12 @@ class ConcurrentScaling:
             await self.raise_cost()
 
     async def raise_cost(self) -> None:
-        """Give the replacement its ReplicaSet's highest deletion cost, unless it has a user's."""
+        """Have a scale-in keep the replacement, unless it has a user's cost."""
         observed, pod = self._observed, self._observed.replacement
         if pod is None or not self._may_get_cost():
             return
-        # No higher than it must be, since Karpenter weighs these costs too.
-        others = (other.deletion_cost or 0 for other in observed.owned if other.uid != pod.uid)
         self._cost_tries += 1
-        cost = min(max(others, default=0) + 1, HIGHEST_COST)
+        cost = _cost_to_outlast([other for other in observed.owned if other.uid != pod.uid])
         try:
             await pods.set_cost(self._context.api, pod, cost)
         except ApiError as error:
@@ -113,3 +111,11 @@ class ConcurrentScaling:
         if not lasting(error):
             raise error
         self._progress.announce("WriteRefused", f"cannot {doing}: {error}", warning=True)
+
+
+def _cost_to_outlast(others: list[Pod]) -> int:
+    """Returns a cost above the others', but below that of any Ready pod that a user wants kept."""
+    kept = {p.uid: cost for p in others if p.live and p.ready and (cost := p.foreign_cost or 0) > 0}
+    # No higher than it must be, since Karpenter weighs these costs too.
+    highest = max((pod.deletion_cost or 0 for pod in others if pod.uid not in kept), default=0)
+    return min(highest + 1, HIGHEST_COST, *(cost - 1 for cost in kept.values()))
