@@ -158,6 +158,7 @@ BROKEN = {
     "line 2: not valid YAML": "kind: Pod\n\tname: x",
     "not valid JSON: it ends too early": JSON[:900],
     "line 2: not valid YAML: control": "kind: Pod\nx: \x1b",
+    "indent with spaces, not tabs": "kind: Pod\nmetadata:\n\tname: x",
     "remove the Markdown fence": f"```yaml\n{YAML}```",
     "has a no-break space": YAML.replace(": ", ":\xa0", 1),
     "line 2: not valid JSON": '{\n// a comment\n"kind": "List", "items": []}',

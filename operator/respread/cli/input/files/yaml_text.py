@@ -61,12 +61,14 @@ def documents(text: bytes) -> Iterator[Document]:
 
 
 def _hint(text: bytes, line: int) -> str:
-    """Names what came along if the YAML was copied from a web page. `line` counts from 0."""
+    """Names what an editor or a copy from a web page left in the YAML. `line` counts from 0."""
     nearby = b"\n".join(text.split(b"\n", line + 1)[max(line - 1, 0) : line + 1])
     if b"```" in nearby:
         return "; remove the Markdown fence"
     if "\N{NO-BREAK SPACE}".encode() in nearby:
         return "; this line or the one before has a no-break space"
+    if re.search(rb"(?m)^ *\t", nearby):
+        return "; indent with spaces, not tabs"
     return ""
 
 
