@@ -161,6 +161,51 @@ def test_pods_of_others_that_the_hpa_counts_do_not_clear_a_surge_of_blame():
     assert [each.after for each in cluster.record().scale_ups] == [7]
 
 
+LATENCY = reading("latency", 80, "External", "Value")
+
+
+def with_a_draining_pod(cluster):
+    like = cluster.pods()[0]
+    return cluster.put(replace(like, name="draining", uid="draining", terminating=True))
+
+
+@pytest.mark.parametrize(("metric", "blamed"), [(LATENCY, True), (reading("memory", 80), False)])
+def test_a_terminating_pod_that_the_hpa_counts_does_not_clear_a_surge_of_blame(metric, blamed):
+    cluster = with_a_draining_pod(mid_surge(STEADY))
+    recorded(cluster)
+    scale_to_seven(cluster).put(replace(RAISED, metrics=(metric,)))
+    assert bool(cluster.record().scale_ups) is blamed
+
+
+@pytest.mark.parametrize("end", ["it goes", "it turns unready", "the reading falls"])
+def test_a_surge_waits_for_a_terminating_pod_that_the_hpa_counts(end):
+    cluster = with_a_draining_pod(hosts(6, 0, 0).put(hpa(LATENCY)))
+    fleet = following(cluster, one_shot=True)
+    plan = fleet.group_plan(NAMESPACE, "Deployment/web")
+    assert (plan.may_move, plan.reason) == (False, Reason.WORKLOAD_BUSY)
+    if end == "it goes":
+        cluster.remove(cluster.pod("draining"))
+    elif end == "it turns unready":
+        cluster.put(replace(cluster.pod("draining"), ready_since=None))
+    else:
+        cluster.put(hpa(replace(LATENCY, current=70)))
+    settle(fleet)
+    plan = fleet.group_plan(NAMESPACE, "Deployment/web")
+    assert (plan.may_move, plan.moves[0].strategy) == (True, Strategy.SURGE)
+
+
+@pytest.mark.parametrize(
+    "metrics",
+    [
+        [reading("memory", 80)],
+        [reading("memory", 80), replace(LATENCY, current=10)],
+        [replace(LATENCY, target_type="AverageValue")],
+    ],
+)
+def test_a_terminating_pod_counts_for_no_other_metric(metrics):
+    assert surges(with_a_draining_pod(hosts(6, 0, 0).put(hpa(*metrics))))
+
+
 def test_a_scale_up_between_two_leaders_is_remembered():
     cluster = scale_to_seven(mid_surge(STEADY)).put(RAISED)
     recorded(cluster).catch_up()

@@ -13,6 +13,7 @@ from respread.planning.workloads.hpas import (
     formula_digest,
     hpas_of,
     hpas_unreadable,
+    lingering_pods,
     raised_by_surge,
     surges_of,
 )
@@ -29,14 +30,18 @@ def hpa_wait(state: GroupState, member: Member) -> MoveBlocker | None:
         if not hpa.synced and (until := hpa.created + _FIRST_SYNC) > state.now:
             message = f"{_title(hpa)} has taken no reading yet; wait for its first"
             return MoveBlocker(Reason.WORKLOAD_BUSY, message, until)
-        surges = surges_of(snapshot, namespace, name)
-        raised = member.workload and raised_by_surge(snapshot, hpa, member.workload, surges)
+        surges, lingering = surges_of(snapshot, namespace, name), lingering_pods(snapshot, hpa)
+        workload = member.workload
+        raised = workload and raised_by_surge(snapshot, hpa, workload, surges, lingering)
         if raised and raised.scaling_up:
             return MoveBlocker(
                 Reason.WORKLOAD_BUSY, f"{_title(hpa)} is scaling {name} up; wait for it"
             )
         if raised and surges:
             message = f"a further extra pod would raise {_title(hpa)}; wait for the moves in flight"
+            return MoveBlocker(Reason.WORKLOAD_BUSY, message)
+        if raised and lingering:
+            message = f"{_title(hpa)} counts terminating pods that are Ready; wait for them to go"
             return MoveBlocker(Reason.WORKLOAD_BUSY, message)
     return None
 

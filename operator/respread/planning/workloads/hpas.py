@@ -96,8 +96,19 @@ def scaled_for_extra_pods(snapshot: Snapshot, hpa: Hpa) -> bool:
     return any(ratio < 1 and math.ceil(ratio * pods) >= hpa.desired_replicas for ratio in ratios)
 
 
+def lingering_pods(snapshot: Snapshot, hpa: Hpa) -> int:
+    """Counts the terminating pods that the HPA still counts, other than a surge's own."""
+    name = scaled_by(snapshot, hpa)
+    workload = snapshot.workloads.find(hpa.namespace, name)
+    if workload is None or not any(map(_counts_terminating, hpa.metrics)):
+        return 0
+    moving = {move.pod_uid for move in surges_of(snapshot, hpa.namespace, name)}
+    found = snapshot.select(hpa.namespace, workload.selector)
+    return sum(pod.terminating and pod.ready and pod.uid not in moving for pod in found)
+
+
 def raised_by_surge(
-    snapshot: Snapshot, hpa: Hpa, workload: Workload, surges: list[Move]
+    snapshot: Snapshot, hpa: Hpa, workload: Workload, surges: list[Move], lingering: int = 0
 ) -> Raise | None:
     """Whether one more surge, beside those in flight, would make the HPA add a replica."""
     replicas = workload.replicas
@@ -111,8 +122,9 @@ def raised_by_surge(
 
     without = max((recommended(metric, 0) for metric in hpa.metrics), default=replicas)
     for metric in hpa.metrics:
+        extra = len(surges) + 1 + (lingering if _counts_terminating(metric) else 0)
         # Status does not say whether the reading was taken before the surges in flight began.
-        if any(recommended(metric, len(surges) + 1, then) > without for then in (0, len(surges))):
+        if any(recommended(metric, extra, then) > without for then in (0, len(surges))):
             return Raise(metric.name, scaling_up=without > replicas)
     return None
 
@@ -124,7 +136,8 @@ def answers_alike(snapshot: Snapshot, old: Hpa, new: Hpa) -> bool:
     surges = surges_of(snapshot, new.namespace, name)
 
     def answer(hpa: Hpa) -> tuple[object, ...]:
-        raised = workload and raised_by_surge(snapshot, hpa, workload, surges)
+        lingering = lingering_pods(snapshot, hpa)
+        raised = workload and raised_by_surge(snapshot, hpa, workload, surges, lingering)
         scaled = scaled_by(snapshot, hpa)
         return scaled, hpa.max_replicas, hpa.synced, formula_digest([hpa]), raised
 
@@ -137,8 +150,9 @@ def _pods_beyond_replicas(snapshot: Snapshot, hpa: Hpa) -> int:
     workload = snapshot.workloads.find(hpa.namespace, name)
     found = snapshot.select(hpa.namespace, workload.selector) if workload else []
     others = sum(pod.live and str(top_owner(snapshot, pod)) != name for pod in found)
+    extra = len(surges_of(snapshot, hpa.namespace, name)) + lingering_pods(snapshot, hpa)
     # The HPA writes its status after it scales, by when the surge may have ended.
-    return others + max(len(surges_of(snapshot, hpa.namespace, name)), 1)
+    return others + max(extra, 1)
 
 
 def _count_pods(snapshot: Snapshot, workload: Workload, surges: list[Move]) -> _Pods:
@@ -178,6 +192,11 @@ def _recommendation(
     if 1 - hpa.tolerance_down <= ratio <= 1 + hpa.tolerance_up:
         return replicas
     return math.ceil(ratio * counted)
+
+
+def _counts_terminating(metric: Metric) -> bool:
+    """Whether its ratio is multiplied by all Ready pods, even those that are terminating."""
+    return metric.source not in _PER_POD and metric.target_type == "Value"
 
 
 def _is_shared(metric: Metric) -> bool:
