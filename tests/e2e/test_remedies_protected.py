@@ -61,9 +61,14 @@ def unbound_claim(site):
     site.apply(claim | {"metadata": {"name": "data"}})
 
 
-def lose_the_volume(site):
+def delete_the_volume(site):
     name = site.get(CLAIMS, "data")["spec"]["volumeName"]
     site.api.delete("persistentvolumes", name)
+    return name
+
+
+def lose_the_volume(site):
+    name = delete_the_volume(site)
     site.api.patch("persistentvolumes", name, {"metadata": {"finalizers": None}})
 
 
@@ -146,6 +151,14 @@ CASES = [
         policy=VOLUMES,
         first=[do.storage("data")],
         then=[do.delete(CLAIMS, "data")],
+    ),
+    Case(
+        "may not attach to another node",
+        [Remedy("Move its data to a new claim", ON_A_NEW_CLAIM)],
+        pods={"pod_spec": mounting("data")},
+        policy=VOLUMES,
+        first=[do.storage("data")],
+        then=[delete_the_volume],
     ),
     Case(
         "which is not bound",

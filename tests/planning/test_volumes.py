@@ -55,6 +55,20 @@ def test_a_claim_pins_its_pod_for_as_long_as_another_workload_mounts_it():
     assert [move.pod for move in moves] == [cluster.pods()[1].name]
 
 
+def test_a_pod_stays_once_its_volume_is_being_deleted():
+    cluster = allowing(zones(2, 0, kind="StatefulSet"))
+    for pod in cluster.pods():
+        mount(cluster, pod, f"data-{pod.name}")
+    fleet = following(cluster, one_shot=True)
+    assert fleet.group_plan(NAMESPACE, "StatefulSet/web").may_move
+    for pod in cluster.pods():
+        deleted = {"name": f"data-{pod.name}", "deletionTimestamp": "2025-01-01T00:00:00Z"}
+        cluster.put(decoded("PersistentVolume", {}, **deleted))
+    settle(fleet)
+    plan = fleet.group_plan(NAMESPACE, "StatefulSet/web")
+    assert (plan.may_move, plan.reason) == (False, Reason.PODS_PROTECTED)
+
+
 def test_the_remedy_for_an_ephemeral_volume_is_not_only_to_move_its_data():
     cluster = allowing(zones(2, 0, shape=shape(ephemeral_volumes=True)))
     for pod in cluster.pods():

@@ -195,6 +195,7 @@ class Volume(Struct, frozen=True, kw_only=True):
     # Its node affinity, with any zone and region labels folded in. None: reachable everywhere.
     node_affinity: tuple[NodeTerm, ...] | None = None
     host_path: bool = False
+    terminating: bool = False
 
 
 class Quota(Struct, frozen=True, kw_only=True):

@@ -66,8 +66,12 @@ def volume(wire: WireVolume) -> Volume:
             NodeTerm(Selector.of({}, *base.labels.requirements, *place), base.fields)
             for base, place in product(bases, places)
         )
-    host_path = wire.spec.host_path is not None
-    return Volume(name=wire.metadata.name, node_affinity=shared(terms), host_path=host_path)
+    return Volume(
+        name=wire.metadata.name,
+        node_affinity=shared(terms),
+        host_path=wire.spec.host_path is not None,
+        terminating=wire.metadata.terminating,
+    )
 
 
 def _places(labels: Labels) -> list[AllOf]:

@@ -139,6 +139,13 @@ def _by_unknown_fit(snapshot: Snapshot, pod: Pod, schedulers: tuple[str, ...]) -
                 f"uses PersistentVolume {claim.volume}, which was not found",
                 "restore the volume, or add it to the files that are planned",
             )
+        # The scheduler would place the replacement, but a CSI attacher refuses such a volume.
+        if snapshot.volumes[claim.volume].terminating:
+            return Protection(
+                f"uses PersistentVolume {claim.volume}, which is being deleted and may not attach"
+                " to another node",
+                "move its data to a new claim",
+            )
     return None
 
 
