@@ -39,6 +39,19 @@ def test_auto_steers_where_the_filters_allow_a_worse_host_in_the_right_zone():
     assert (order(cluster).move.target, order(cluster).steering) == ("b2", Steering.NOMINATE)
 
 
+@pytest.mark.parametrize(
+    ("ephemeral", "steering"), [(True, Steering.NOMINATE), (False, Steering.NONE)]
+)
+def test_only_a_volume_that_outlasts_its_pod_keeps_the_replacement_in_its_zone(ephemeral, steering):
+    own = shape(spreads=(hard(HOSTNAME),), ephemeral_volumes=ephemeral)
+    cluster = zones((2, 0), (1, 1, 0), keys=(ZONE, HOSTNAME), kind="StatefulSet", shape=own)
+    for pod in cluster.pods():
+        claim = f"{pod.name}-scratch" if ephemeral else None
+        cluster.with_volume(pod.name, pod.node[0], claim=claim)
+    cluster.with_rebalance(allow=["PersistentVolumes"])
+    assert (order(cluster).move.target, order(cluster).steering) == ("a2", steering)
+
+
 def test_room_promised_to_others_does_not_keep_the_scheduler_off_a_node():
     cluster = hosts(3, 2, 0, 1).with_full("n1", "n4").with_room("n2", 1)
     cluster.with_workload("api", {"n1": 2, "n3": 1, "n4": 1}).with_policy("api", keys=[HOSTNAME])

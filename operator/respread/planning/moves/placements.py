@@ -13,7 +13,7 @@ from respread.planning.scheduler.view import View
 from respread.planning.solver.group_state import GroupState, no_worse
 from respread.planning.solver.solve import Solution
 from respread.planning.workloads.platforms import kubelet_accepts, on_platform
-from respread.planning.workloads.replacement import successor
+from respread.planning.workloads.replacement import lasting_claims, successor
 
 # Each class of nodes costs a plan. Any further class is taken to be worse.
 _MAX_CLASSES = 12
@@ -22,7 +22,9 @@ _MAX_CLASSES = 12
 class Placements:
     def __init__(self, state: GroupState, solution: Solution, move: PlannedMove) -> None:
         self._state, self._solution, self._move = state, solution, move
-        self._new = successor(state.snapshot, state.pod(move.pod))
+        new = successor(state.snapshot, state.pod(move.pod))
+        # Its ephemeral volumes will be new, so the old ones keep it off no node.
+        self._new = replace(new, claims=lasting_claims(new))
         spec = state.group.policy.spec
         self._keys = [rule.topology_key for rule in state.group.rules]
         self._keys += [spec.colocate.topology_key] if spec.colocate else []

@@ -15,7 +15,7 @@ from respread.planning.moves.scheduler_views import stages
 from respread.planning.scheduler import fit
 from respread.planning.scheduler.fit import Filter
 from respread.planning.solver.group_state import GroupState
-from respread.planning.workloads.replacement import successor
+from respread.planning.workloads.replacement import lasting_claims, successor
 
 ADD_A_REPLICA = "add a replica"  # lets a workload spare a pod, but never lets it surge
 _ACCEPT_THE_DIP = "accept the dip with spec.rebalance.strategy: Evict"
@@ -99,9 +99,7 @@ def _by_workload(member: Member, pod: Pod) -> SurgeObstacle | None:
 
 
 def _by_pod(state: GroupState, pod: Pod) -> SurgeObstacle | None:
-    for name in pod.claims:
-        if pod.shape.ephemeral_volumes and name.startswith(f"{pod.name}-"):
-            continue
+    for name in lasting_claims(pod):
         claim = state.snapshot.claims.find(pod.namespace, name)
         if claim is None or not claim.multi_node:
             return SurgeObstacle(
