@@ -1,5 +1,6 @@
 """Deleting the install with kubectl or Helm, on a control plane of its own that runs its pods."""
 
+import contextlib
 import json
 import ssl
 import urllib.error
@@ -10,10 +11,13 @@ import pytest
 from respread.sandbox import Sandbox
 from respread.sandbox.audit import SYSTEM_NAMESPACE
 from respread.sandbox.binaries import tool
-from respread.sandbox.runner import RESPREAD
+from respread.sandbox.install import install
+from respread.sandbox.runner import RESPREAD, Operator
+from tests.e2e.faults import wait_said
 from tests.e2e.kit import Cluster, budget, deployment, wait_for
 from tests.e2e.kit.moves import mid_surge, names, wait_steps
 from tests.e2e.kit.pod_runner import PodRunner
+from tests.e2e.kit.proxy import Proxy
 from tests.e2e.kit.uninstall import installed_parts, placeholder_uids, warm_policy
 from tests.packaging.rendering import CHART, MANIFESTS, run
 
@@ -35,6 +39,26 @@ def pods(fresh):
     with PodRunner(fresh.sandbox) as runner:
         yield runner
         print(runner.logs())  # pytest shows it only beside a failure.
+
+
+@pytest.fixture
+def linked(fresh):
+    """A leader that keeps placeholders, and the link through which it reaches the API server."""
+    install(fresh.sandbox)
+    with contextlib.closing(Proxy(fresh.sandbox)) as link:
+        operator = Operator(fresh.sandbox, server=link.url).start()
+        fresh.cleanup.callback(operator.kill)
+        fresh.add_zones("ab")
+        fresh.place(deployment("api", 2), {"a1": 1, "b1": 1})
+        yield operator, link
+        print(operator.log_text())
+
+
+def delete_deployment(cluster):
+    """Delete it, and then wait for placeholders, by when the operator has seen that."""
+    cluster.api.delete("deployments", "respread", SYSTEM_NAMESPACE)
+    cluster.apply(warm_policy("api"))
+    placeholder_uids(cluster)
 
 
 def helm(cluster, *args):
@@ -164,3 +188,13 @@ def test_a_surge_that_must_keep_both_pods_stops_helm_and_makes_kubectl_warn(fres
     deleted = fresh.sandbox.kubectl("delete", "namespace", SYSTEM_NAMESPACE, "--wait=false")
     assert "Warning: run `respread cleanup`" in deleted.stderr
     assert (originals < names(fresh.pods("web")), seen.dip) == (True, 0)
+
+
+def test_a_watch_that_is_down_for_a_moment_does_not_end_the_cleanup(fresh, linked):
+    operator, link = linked
+    delete_deployment(fresh)
+    link.cut()
+    wait_said(operator, "cannot renew the Lease")
+    link.restore()
+    assert operator.stop() == 0
+    fresh.wait_no_leftovers(5)

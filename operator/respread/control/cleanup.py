@@ -14,6 +14,7 @@ from respread.control.state.record_cache import RecordCache
 from respread.control.workqueue import RetryLaterError, Tasks
 from respread.kube.client import Api, ApiError, tolerating
 from respread.kube.leader_election import LeaderElector
+from respread.kube.reflector import LONGEST_PAUSE
 from respread.kube.resources import placeholders, pods, webhook
 from respread.kube.resources.records import RecordStore
 from respread.model.keys import GroupKey
@@ -22,6 +23,8 @@ from respread.planning.fleet import Fleet
 
 MOVES_TIMEOUT = 60.0
 MIN_READY_WAIT = 45.0
+# A watch that has failed is tried again within this time.
+WATCH_RETRY = LONGEST_PAUSE + 2.0
 
 Say = Callable[[str], None]
 
@@ -58,10 +61,7 @@ async def cleanup(
             await (lease.take_over() if take_over else _acquire_lease(lease, namespace, say))
             api.may_write = lambda: lease.held
             tasks.spawn(lease.keep())
-        await state.wait_for(lambda: state.synced or any(w.error for w in state.watches))
-        for watch in state.watches:
-            if watch.error:
-                raise watch.error
+        await _wait_synced(state)
         record_cache = RecordCache(RecordStore(api, namespace), state)
         undo.callback(record_cache.unload)
         await record_cache.load()
@@ -73,6 +73,13 @@ async def cleanup(
         )
         context.stopping = "respread is being removed"
         await remove_all(context, say)
+
+
+async def _wait_synced(state: ClusterState) -> None:
+    while not await state.wait_for(lambda: state.synced, WATCH_RETRY):
+        for watch in state.watches:
+            if watch.error:
+                raise watch.error
 
 
 async def _release(lease: LeaderElector) -> None:
