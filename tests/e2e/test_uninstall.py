@@ -11,6 +11,7 @@ import pytest
 from respread.sandbox import Sandbox
 from respread.sandbox.audit import SYSTEM_NAMESPACE
 from respread.sandbox.binaries import tool
+from respread.sandbox.builders import pod
 from respread.sandbox.install import install
 from respread.sandbox.runner import RESPREAD, Operator
 from tests.e2e.faults import wait_said
@@ -188,6 +189,16 @@ def test_a_surge_that_must_keep_both_pods_stops_helm_and_makes_kubectl_warn(fres
     deleted = fresh.sandbox.kubectl("delete", "namespace", SYSTEM_NAMESPACE, "--wait=false")
     assert "Warning: run `respread cleanup`" in deleted.stderr
     assert (originals < names(fresh.pods("web")), seen.dip) == (True, 0)
+
+
+def test_marks_that_no_watch_has_shown_are_removed(fresh, linked):
+    operator, link = linked
+    delete_deployment(fresh)
+    wait_for(lambda: "deletion-cost" in str(fresh.pods("api")), "deletion costs")
+    link.mute_watches()
+    fresh.apply(pod("gated", pod_spec={"schedulingGates": [{"name": "respread.io/steering"}]}))
+    assert operator.stop() == 0
+    assert fresh.leftovers() == []
 
 
 def test_a_watch_that_is_down_for_a_moment_does_not_end_the_cleanup(fresh, linked):

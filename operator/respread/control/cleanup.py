@@ -82,6 +82,14 @@ async def _wait_synced(state: ClusterState) -> None:
                 raise watch.error
 
 
+async def _list_again(state: ClusterState) -> None:
+    """A watch may trail the API server by any time, or have died with no sign."""
+    for watch in state.watches:
+        if watch.kind in ("Pod", "Node"):
+            watch.relist()
+    await _wait_synced(state)
+
+
 async def _release(lease: LeaderElector) -> None:
     if lease.held:
         await lease.release()
@@ -109,9 +117,9 @@ async def remove_all(context: Context, say: Say) -> None:
     await webhook.unregister(api)
     keys = [GroupKey(record.namespace, record.group) for record in snapshot.records.every()]
     moves = sum(len(record_cache.record(key).moves) for key in keys)
-    left = await _resolve_moves(context, keys)
-    resolved = moves - len(left)
-    # Marks are found in the cache, which may not show the last ones yet. Nobody looks again.
+    unresolved = await _resolve_moves(context, keys)
+    resolved, left = moves - len(unresolved), dict(unresolved)
+    # Marks are found in the cache, which may not show the last ones yet.
     await asyncio.sleep(LAG)
     # What a move that stays in flight has put on its pods is reported with that move.
     in_flight = {
@@ -128,19 +136,33 @@ async def remove_all(context: Context, say: Say) -> None:
             left[str(what)] = str(error)
         return str(what) not in left
 
-    gc = GarbageCollector(context)
-    marked = [await attempt(key, gc.reconcile(key)) for key in sorted(gc.marked() - in_flight)]
-    present = [pod for pod in snapshot.pods.every() if not pod.terminating]
-    deleted = [
-        await attempt(Marked(pod.namespace, pod.name), placeholders.delete(api, pod))
-        for pod in present
-        if pod.placeholder
-    ]
-    cleared = [
-        await attempt(Marked(pod.namespace, pod.name), pods.clear_cost(api, pod))
-        for pod in present
-        if pod.cost_marked and (pod.namespace, pod.name) not in in_flight
-    ]
+    marked: set[Marked] = set()
+    deleted: set[Marked] = set()
+    cleared: set[Marked] = set()
+
+    async def sweep() -> None:
+        gc = GarbageCollector(context)
+        for key in sorted(gc.marked() - in_flight):
+            if await attempt(key, gc.reconcile(key)):
+                marked.add(key)
+        present = {
+            Marked(pod.namespace, pod.name): pod
+            for pod in snapshot.pods.every()
+            if not pod.terminating
+        }
+        for key, pod in present.items():
+            if pod.placeholder and await attempt(key, placeholders.delete(api, pod)):
+                deleted.add(key)
+        for key, pod in present.items():
+            costed = pod.cost_marked and key not in in_flight
+            if costed and await attempt(key, pods.clear_cost(api, pod)):
+                cleared.add(key)
+
+    # The cache goes first, because a large cluster may not be listed before the rights go.
+    await sweep()
+    if await attempt("the list of pods and nodes", _list_again(context.state)):
+        left = dict(unresolved)  # What is still there is tried again.
+        await sweep()
     spent = [key for key in keys if not record_cache.record(key).moves]
     for key in spent:
         record_cache.forget(key)
@@ -153,8 +175,8 @@ async def remove_all(context: Context, say: Say) -> None:
     await context.state.wait_for(lambda: not strays(), 5)
     left |= dict.fromkeys(sorted(strays()), "nothing can take it back; delete it by hand")
     say(
-        f"Resolved {resolved} moves. Removed {sum(deleted)} placeholders, {sum(cleared)} "
-        f"deletion costs, {sum(marked)} other marks and {len(spent)} records. The webhook is off."
+        f"Resolved {resolved} moves. Removed {len(deleted)} placeholders, {len(cleared)} "
+        f"deletion costs, {len(marked)} other marks and {len(spent)} records. The webhook is off."
     )
     if left:
         for what, why in left.items():

@@ -146,6 +146,7 @@ class Reflector:
         self._batcher = batcher
         self._refused_since: float | None = None
         self._version = ""
+        self._relist = False
         self._attempt: asyncio.Task[None] | None = None
         self._turn = 0.0
 
@@ -214,6 +215,13 @@ class Reflector:
             self._mark(synced=False)
             self._attempt.cancel()
 
+    def relist(self) -> None:
+        """Once it is synced again, the store has every write that was made before this call."""
+        if self._attempt:
+            self._relist = True
+            self._mark(synced=False)
+            self._attempt.cancel()
+
     def _mark(self, *, synced: bool) -> None:
         if synced:
             self.heard, self.error = time.monotonic(), None
@@ -221,6 +229,8 @@ class Reflector:
         self._on_sync()
 
     async def _follow(self) -> None:
+        if self._relist:  # Not in `relist`: a watch notes its version as it ends.
+            self._relist, self._version = False, ""
         if not self._version:
             async with in_turn(self._api.bulk_turn) if self._bulk else contextlib.nullcontext():
                 await self._list()
