@@ -209,3 +209,16 @@ def test_a_watch_that_is_down_for_a_moment_does_not_end_the_cleanup(fresh, linke
     link.restore()
     assert operator.stop() == 0
     fresh.wait_no_leftovers(5)
+
+
+def test_cleanup_works_while_the_namespace_is_stuck_terminating(fresh, linked):
+    operator, _ = linked
+    fresh.apply(warm_policy("api"))
+    placeholder_uids(fresh)
+    operator.kill()
+    held = {"name": "held", "finalizers": ["example.com/hold"]}
+    fresh.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": held}, SYSTEM_NAMESPACE)
+    fresh.sandbox.kubectl("delete", "namespace", SYSTEM_NAMESPACE, "--wait=false")
+    wait_for(lambda: not fresh.api.find("leases", "respread", SYSTEM_NAMESPACE), "the Lease to go")
+    run(*RESPREAD, "cleanup", env=fresh.sandbox.env)
+    fresh.wait_no_leftovers()

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 from respread.control.context import Context
 from respread.control.moves.executor import MoveExecutor
@@ -12,7 +12,7 @@ from respread.control.state.cluster_state import ClusterState
 from respread.control.state.live_check import LAG
 from respread.control.state.record_cache import RecordCache
 from respread.control.workqueue import RetryLaterError, Tasks
-from respread.kube.client import Api, ApiError, tolerating
+from respread.kube.client import Api, ApiError
 from respread.kube.leader_election import LeaderElector
 from respread.kube.reflector import LONGEST_PAUSE
 from respread.kube.resources import placeholders, pods, webhook
@@ -57,7 +57,7 @@ async def cleanup(
         undo.push_async_callback(tasks.cancel)
         if watched is None:
             tasks.spawn(state.run())
-        with tolerating(404):  # the namespace has gone already, and the operator with it
+        with _unless_namespace_is_deleted():
             await (lease.take_over() if take_over else _acquire_lease(lease, namespace, say))
             api.may_write = lambda: lease.held
             tasks.spawn(lease.keep())
@@ -73,6 +73,16 @@ async def cleanup(
         )
         context.stopping = "respread is being removed"
         await remove_all(context, say)
+
+
+@contextlib.contextmanager
+def _unless_namespace_is_deleted() -> Iterator[None]:
+    """No Lease can be made in such a namespace, so no replica can lead either."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 404 and "NamespaceTerminating" not in error.causes:
+            raise
 
 
 async def _wait_synced(state: ClusterState) -> None:
