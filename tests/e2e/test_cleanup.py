@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 from respread.kube.resources.records import name_of
 from respread.sandbox.builders import deployment, pod, policy
 from respread.sandbox.objects import ZONE, node_of
@@ -15,8 +17,8 @@ from tests.e2e.kit.outcomes import settle
 SYSTEM = "respread-system"
 
 
-def cleanup(cluster):
-    command = [*RESPREAD, "cleanup", "--kubeconfig", str(cluster.kubeconfig)]
+def cleanup(cluster, *flags):
+    command = [*RESPREAD, "cleanup", "--kubeconfig", str(cluster.kubeconfig), *flags]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
@@ -51,6 +53,19 @@ def test_cleanup_removes_every_mark_but_not_under_a_running_operator(cluster, st
     assert (names(cluster.pods("web")), seen.dip, records(cluster)) == (originals, 0, [])
     assert not cluster.api.get("mutatingwebhookconfigurations", "respread").get("webhooks")
     assert len(cluster.list("spreadpolicies")) == 2
+
+
+@pytest.mark.parametrize("namespace", ["absent", "default"])
+def test_cleanup_changes_nothing_if_the_operator_is_in_another_namespace(
+    cluster, operator, namespace
+):
+    mid_surge(cluster)
+    before = names(cluster.pods("web")), cluster.leftovers()
+    refused = cleanup(cluster, "--operator-namespace", namespace)
+    assert (names(cluster.pods("web")), cluster.leftovers()) == before, refused.stdout
+    assert refused.returncode == 1
+    assert f"--operator-namespace {SYSTEM}" in refused.stderr
+    assert cluster.api.find("leases", "respread", namespace) is None
 
 
 def test_start_up_removes_marks_whose_records_are_lost(cluster, start_operator):

@@ -13,6 +13,7 @@ from respread.control.state.live_check import LAG
 from respread.control.state.record_cache import RecordCache
 from respread.control.workqueue import RetryLaterError, Tasks
 from respread.kube.client import Api, ApiError
+from respread.kube.decode import KINDS
 from respread.kube.leader_election import LeaderElector
 from respread.kube.reflector import LONGEST_PAUSE
 from respread.kube.resources import placeholders, pods, webhook
@@ -56,6 +57,7 @@ async def cleanup(
         undo.callback(setattr, api, "may_write", api.may_write)
         undo.push_async_callback(tasks.cancel)
         if watched is None:
+            await _check_namespace(api, namespace)
             tasks.spawn(state.run())
         with _unless_namespace_is_deleted():
             await (lease.take_over() if take_over else _acquire_lease(lease, namespace, say))
@@ -73,6 +75,21 @@ async def cleanup(
         )
         context.stopping = "respread is being removed"
         await remove_all(context, say)
+
+
+async def _check_namespace(api: Api, namespace: str) -> None:
+    """In the wrong namespace there is no Lease and no record, so every move would look stray."""
+    query = {
+        "fieldSelector": "metadata.name=respread",
+        "labelSelector": "app.kubernetes.io/name=respread",
+    }
+    found = await api.send("GET", KINDS["Deployment"].path(), query=query)
+    installs = [item["metadata"]["namespace"] for item in found["items"]]
+    if installs and namespace not in installs:
+        raise CleanupError(
+            f"respread is installed in {installs[0]}, not in {namespace}: "
+            f"pass --operator-namespace {installs[0]}"
+        )
 
 
 @contextlib.contextmanager
