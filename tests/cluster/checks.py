@@ -4,6 +4,7 @@ import asyncio
 
 import click
 
+from respread.kube.client import ApiError
 from respread.kube.resources import webhook
 from respread.model import marks
 from respread.sandbox.objects import condition, is_ready, node_of
@@ -176,7 +177,11 @@ async def _requests(namespace):
 
 async def _client_log(namespace):
     path = f"{namespace.path('Pod', CLIENT)}/log"
-    log = await namespace.api.raw("GET", path, query={"container": CLIENT})
+    try:
+        log = await namespace.api.raw("GET", path, query={"container": CLIENT})
+    except ApiError as error:
+        message = f"cannot read the client's log ({error}); see --no-traffic"
+        raise ApiError(error.status, message) from None
     return log.decode(errors="replace")
 
 

@@ -120,6 +120,14 @@ def test_it_names_an_image_that_cannot_be_pulled(cluster, operator):
     assert_nothing_is_left(cluster)
 
 
+def test_it_names_the_option_for_a_cluster_whose_logs_cannot_be_read(cluster, operator):
+    cluster.add_zones("ab")  # No kubelet serves logs here.
+    output = failure(start(cluster.kubeconfig, "--timeout 30s"))
+    assert "cannot read the client's log" in output
+    assert "see --no-traffic" in output
+    assert_nothing_is_left(cluster)
+
+
 def test_ctrl_c_leaves_nothing(cluster, operator):
     cluster.add_zones("ab")
     cluster.sandbox.kubelets.inject(NeverReady(), image="slow:1")
