@@ -167,6 +167,14 @@ def test_a_lost_pod_holds_its_exclusive_claim():
     assert "ReadWriteOncePod" in web.message
 
 
+def test_a_claim_that_is_being_deleted_does_not_free_another_workload_from_its_zone():
+    cluster = zones(0, 0, 1).with_workload("api", {"c1": 1})
+    for name in ("web-001", "api-002"):
+        cluster.with_volume(name, "c", "ReadWriteMany")
+    claim = cluster.snapshot.claims.find(NAMESPACE, "data-web-001")
+    assert counts(impacts(cluster.put(replace(claim, terminating=True)))["api"]) == (0, 0, 1, 0)
+
+
 def test_an_ephemeral_volume_is_made_anew():
     cluster = zones(0, 0, 1, shape=shape(ephemeral_volumes=True))
     cluster.with_volume("web-001", "c", claim="web-001-scratch")

@@ -107,15 +107,9 @@ class ConstraintReader:
             self._ports.setdefault(port.port, []).append(batch)
 
     def _nodes(self, pod: Pod, filters: Filters) -> NodeSet:
-        snapshot = self._view.snapshot
         keys = frozenset(spread.topology_key for spread in pod.shape.spreads if spread.hard)
-        claims = filter(None, (snapshot.claims.find(pod.namespace, name) for name in pod.claims))
-        volumes = filter(None, (snapshot.volumes.get(claim.volume or "") for claim in claims))
-        key = (
-            NodeCriteria.of(pod.shape),
-            keys,
-            frozenset(volume.node_affinity for volume in volumes),
-        )
+        places = frozenset(volume.node_affinity for volume in filters.volumes)
+        key = (NodeCriteria.of(pod.shape), keys, places)
         if key not in self._node_sets:
             found = NodeSet(
                 [

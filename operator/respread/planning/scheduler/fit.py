@@ -99,6 +99,11 @@ class Filters:
         return self._spreads
 
     @property
+    def volumes(self) -> list[Volume]:
+        """The pod's volumes that keep it to some nodes."""
+        return [volume for _, volume in self._volumes]
+
+    @property
     def depends_on_replicas(self) -> bool:
         """Whether the position of the pod's fellow replicas can change the result."""
         return bool(self.spreads or self._single_pod_claims or not self.affinities.idle)
