@@ -204,6 +204,21 @@ def test_remedies_of_owners_claims_quotas_and_priorities(cluster):
     wait_running(cluster, up | dict.fromkeys(mended, 1))
 
 
+def test_a_replacement_preempts_beside_the_pod_that_it_follows(cluster):
+    cluster.nodes.add([pool_node("main", "a", cpu=1), pool_node("main", "c")])
+    cluster.apply(priority_class("urgent", 100))
+    urgent = {"pod_spec": {"priorityClassName": "urgent"}}
+    following = {"affinity": required("podAffinity", ZONE, "db")}
+    place(cluster, "db", {"a": 1}, urgent, "main")
+    place(cluster, "batch", {"a": 1}, CPU, "main")
+    place(cluster, "web", {"c": 1}, CPU | urgent | following, "main")
+    said = risk(cluster)
+    assert (said["web"]["replaced"], said["batch"]["preemptible"]) == (1, True)
+
+    lost = lose_zone(cluster)
+    wait_for(lambda: running(cluster, lost) == {"db": 1, "web": 1}, "web to preempt batch")
+
+
 def test_a_policy_or_a_second_pod_keeps_a_workload_up(cluster, operator):
     cluster.add_zones("abc", age=3600)
     cluster.place(deployment("web"), {"c1": 2})

@@ -136,6 +136,16 @@ def test_anti_affinity_to_a_lower_priority_may_end_in_preemption():
     assert (found["batch"].preemptible, found["other"].preemptible) == (True, False)
 
 
+@pytest.mark.parametrize(("followed", "expected"), [(10, (0, 1, 0, 0)), (0, (0, 0, 1, 1))])
+def test_a_replacement_with_pod_affinity_preempts_too(followed, expected):
+    cluster = zones(0, 0, 1, shape=shape(priority=10, affinity=(term(ZONE, of="db"),)))
+    cluster.with_workload("db", {"a1": 1}, shape=shape(priority=followed))
+    found = impacts(cluster.with_workload("batch", {"a1": 1}).with_full("a1"))
+    assert counts(found["web"]) == expected
+    assert ("its pod affinity needs" in found["web"].message) == bool(found["web"].stuck)
+    assert found["batch"].preemptible
+
+
 def test_a_pod_that_lacks_no_room_threatens_nobody():
     cluster = zones(1, 1, 2, shape=spreading(hard(ZONE), priority=10))
     assert not impacts(cluster.with_workload("batch", {"a1": 1}))["batch"].preemptible

@@ -96,6 +96,15 @@ class ConstraintReader:
         names, priority = rules.nodes.names, pod.shape.priority
         return [other for other in found if other.node in names and other.shape.priority < priority]
 
+    def follows_below(self, batch: Batch, below: int) -> bool:
+        """Whether its pod affinity matches a pod of a priority under `below`."""
+        pod = batch.pod
+        return any(
+            other.shape.priority < below
+            for term in pod.shape.affinity
+            for other in matching(self._view, merged(term, pod), pod.namespace, unsure=True)
+        )
+
     def _index(self, batch: Batch) -> None:
         pod = batch.pod
         for term in pod.shape.anti_affinity:

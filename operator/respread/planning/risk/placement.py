@@ -60,8 +60,7 @@ class Placement:
     def reach_down(self, batch: Batch) -> list[int]:
         """Whom it would preempt, as need grows: nobody, spare pods, then all that it outranks."""
         shape = batch.pod.shape
-        # Affinity to a pod that is itself preempted would not hold.
-        if not shape.preempts or shape.affinity:
+        if not shape.preempts:
             return [NOBODY]
         lower = [priority for priority in self._priorities if priority < shape.priority]
         steps = [NOBODY]
@@ -94,6 +93,10 @@ class Placement:
             outcome.most = max(outcome.least, self._after_higher(outcome, taken))
             if rules.doubt:
                 outcome.least = 0
+            elif self.reader.follows_below(batch, outcome.below):
+                # Affinity to a pod that is itself preempted would not hold.
+                outcome.least = self.bounds.at_least(batch, rules, demand, NOBODY)
+                outcome.rules.doubt = "it may have to preempt a pod that its pod affinity needs"
         for outcome in equals:
             demand = outcome.demand
             sure = taken.setdefault(outcome.rules.nodes, Counter())
