@@ -20,6 +20,7 @@ from tests.e2e.risk_cases import (
     running,
     volume,
 )
+from tests.e2e.test_ephemeral_volumes import SCRATCH, STORAGE_CLASS, spare_volumes
 
 EVEN = {"a": 2, "b": 2, "c": 2}
 CPU = {"requests": {"cpu": "1"}}
@@ -217,6 +218,23 @@ def test_a_replacement_preempts_beside_the_pod_that_it_follows(cluster):
 
     lost = lose_zone(cluster)
     wait_for(lambda: running(cluster, lost) == {"db": 1, "web": 1}, "web to preempt batch")
+
+
+def test_a_new_ephemeral_claim_waits_for_a_higher_quota(cluster):
+    cluster.add_zones("c")
+    web = deployment("web", 1, pod_spec=SCRATCH | {"tolerations": [IMPATIENT]})
+    cluster.apply(STORAGE_CLASS, *spare_volumes("ac"), web)
+    cluster.wait_available()
+    cluster.add_zones("a")
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}}
+    cluster.apply(quota | {"spec": {"hard": {CLAIMS: "1"}}})
+    wait_for(lambda: cluster.get("resourcequotas", "q")["status"].get("used"), "the quota's use")
+    assert f"too little {CLAIMS} left. Raise it." in risk(cluster)["web"]["message"]
+
+    lost = lose_zone(cluster)
+    wait_for(lambda: cluster.events("FailedBinding"), "the quota to refuse the new claim")
+    cluster.apply(quota | {"spec": {"hard": {CLAIMS: "2"}}})
+    wait_for(lambda: running(cluster, lost) == {"web": 1}, "the replacement", 120)
 
 
 def test_a_policy_or_a_second_pod_keeps_a_workload_up(cluster, operator):

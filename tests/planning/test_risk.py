@@ -191,6 +191,16 @@ def test_an_ephemeral_volume_is_made_anew():
     assert counts(impacts(cluster)["web"]) == (0, 1, 0, 0)
 
 
+@pytest.mark.parametrize("resource", ["persistentvolumeclaims", "count/persistentvolumeclaims"])
+@pytest.mark.parametrize("spare", [0, 1, 2])
+def test_a_new_ephemeral_claim_needs_quota_beside_the_old_one(resource, spare):
+    cluster = zones(1, 0, 2, shape=shape(ephemeral_volumes=True))
+    for pod in cluster.pods():
+        cluster.with_volume(pod.name, pod.node[0], claim=f"{pod.name}-scratch")
+    quota = Quota(namespace=NAMESPACE, name="q", hard={resource: 3 + spare}, used={resource: 3})
+    assert counts(impacts(cluster.put(quota))["web"]) == (1, spare, 2 - spare, 0)
+
+
 def test_each_kind_of_owner():
     cluster = zones(1, 0, 0).with_pod("bare", "c1")
     for kind in ("Job", "DaemonSet", "Cluster"):

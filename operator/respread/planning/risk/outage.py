@@ -14,7 +14,7 @@ from respread.model.shape import Taint
 from respread.model.snapshot import Snapshot
 from respread.planning.prevention.inject import with_hard_constraints
 from respread.planning.workloads.owners import top_owner
-from respread.planning.workloads.replacement import successor
+from respread.planning.workloads.replacement import lasting_claims, successor
 
 UNREACHABLE = Taint("node.kubernetes.io/unreachable", "NoSchedule")
 _TAINTS = (UNREACHABLE, replace(UNREACHABLE, effect="NoExecute"))
@@ -46,6 +46,7 @@ class Batch:
     fate: Fate
     count: int = 0
     pending: int = 0  # of `count`, those that exist already
+    new_claims: int = 0  # how many generic ephemeral volumes each replacement gets
 
     @property
     def competes(self) -> bool:
@@ -116,6 +117,8 @@ def batches(snapshot: Snapshot, pods: Iterable[Pod]) -> list[Batch]:
             found[key] = Batch(workload_of(snapshot, pod), new, fate)
         found[key].count += 1
         found[key].pending += not pod.node
+        if pod.node and pod.shape.ephemeral_volumes:
+            found[key].new_claims = len(pod.claims) - len(lasting_claims(pod))
     return list(found.values())
 
 
@@ -145,8 +148,7 @@ def takes_the_control_plane(snapshot: Snapshot, lost: Iterable[Node]) -> bool:
 def _replacement(snapshot: Snapshot, pod: Pod, fate: Fate) -> Pod:
     new = successor(snapshot, pod)
     if pod.shape.ephemeral_volumes:
-        # Such a claim is named for its pod, and the next pod gets a volume of its own.
-        new = replace(new, claims=tuple(c for c in new.claims if not c.startswith(f"{pod.name}-")))
+        new = replace(new, claims=lasting_claims(new))
     return new if fate is Fate.NAME_HELD else with_hard_constraints(snapshot, new)
 
 

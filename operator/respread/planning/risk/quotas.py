@@ -1,7 +1,7 @@
 """How many replacements a namespace's ResourceQuotas admit in an outage.
 
 An evicted pod stops counting once its grace period is over, except under `count/pods`, which
-counts it for as long as it exists.
+counts it for as long as it exists. The claims of its generic ephemeral volumes last as long.
 """
 
 from collections import Counter
@@ -12,6 +12,8 @@ from respread.model.objects import Pod
 from respread.model.snapshot import Snapshot
 from respread.planning.moves.quotas import quota_usage
 from respread.planning.risk.outage import Batch
+
+_CLAIM_COUNTS = ("persistentvolumeclaims", "count/persistentvolumeclaims")
 
 
 class QuotaLimit(NamedTuple):
@@ -32,13 +34,13 @@ def quota_limits(
             freed[pod.namespace].update(quota_usage(pod) | {"count/pods": 0})
     new = {b: b.count - b.pending for b in batches if b.pod.namespace in asked}
     for batch, count in new.items():
-        asked[batch.pod.namespace].update({r: n * count for r, n in quota_usage(batch.pod).items()})
+        asked[batch.pod.namespace].update({r: n * count for r, n in _usage(batch).items()})
 
     found = {}
     for batch, count in new.items():
         namespace, limits = batch.pod.namespace, []
         for quota in snapshot.quotas.on(namespace).values():
-            for resource, need in quota_usage(batch.pod).items():
+            for resource, need in _usage(batch).items():
                 if not (need and count and resource in quota.hard):
                     continue
                 room = quota.hard[resource] - quota.used.get(resource, 0)
@@ -53,3 +55,8 @@ def quota_limits(
         if limits:
             found[batch] = min(limits)
     return found
+
+
+def _usage(batch: Batch) -> dict[str, int]:
+    """What one replacement takes of a quota."""
+    return quota_usage(batch.pod) | dict.fromkeys(_CLAIM_COUNTS, batch.new_claims)
