@@ -1,6 +1,7 @@
 """Each remedy that `risk` names is accepted by the API server, and gets the pods placed."""
 
 import copy
+import json
 from typing import NamedTuple
 
 from respread.planning.risk.causes import OUT_OF_SERVICE
@@ -235,6 +236,35 @@ def test_a_new_ephemeral_claim_waits_for_a_higher_quota(cluster):
     wait_for(lambda: cluster.events("FailedBinding"), "the quota to refuse the new claim")
     cluster.apply(quota | {"spec": {"hard": {CLAIMS: "2"}}})
     wait_for(lambda: running(cluster, lost) == {"web": 1}, "the replacement", 120)
+
+
+def test_a_disk_leaves_a_lost_node_once_that_is_out_of_service(cluster):
+    def attachments():
+        found = json.loads(cluster.kubectl("get", "volumeattachments", "-o", "json").stdout)
+        disks = (each for each in found["items"] if each["spec"]["nodeName"].startswith("disk-"))
+        return {each["spec"]["nodeName"]: each["metadata"]["name"] for each in disks}
+
+    nodes = [pool_node("disk", zone) for zone in "ac"]
+    for each in nodes:
+        notes = each["metadata"].setdefault("annotations", {})
+        notes["volumes.kubernetes.io/controller-managed-attach-detach"] = "true"
+    cluster.nodes.add(nodes)
+    cluster.cleanup.callback(cluster.kubectl, "delete", "volumeattachments", "--all")
+    cluster.apply(*volume("data", "ac", "ReadWriteOnce"))
+    place(cluster, "web", {"c": 1}, {"pod_spec": mounting("data")}, "disk")
+    wait_for(attachments, "the request to attach the disk")
+    # The sandbox has no CSI driver to answer it.
+    attached = ("--subresource=status", "--type=merge", "-p", '{"status": {"attached": true}}')
+    cluster.kubectl("patch", "volumeattachment", attachments()["disk-c"], *attached)
+    wait_for(lambda: cluster.events("SuccessfulAttachVolume"), "the disk to be attached")
+    said = risk(cluster)["web"]
+    assert (said["replaced"], OUT_OF_SERVICE in said["message"]) == (1, True)
+
+    lose_zone(cluster)
+    wait_for(lambda: cluster.events("FailedAttachVolume"), "the replacement to be refused the disk")
+    assert attachments().keys() == {"disk-c"}
+    cluster.nodes.taint("disk-c", OUT_OF_SERVICE)
+    wait_for(lambda: attachments().keys() == {"disk-a"}, "the disk to follow the replacement", 120)
 
 
 def test_a_policy_or_a_second_pod_keeps_a_workload_up(cluster, operator):

@@ -177,6 +177,25 @@ def test_a_lost_pod_holds_its_exclusive_claim():
     assert "ReadWriteOncePod" in web.message
 
 
+@pytest.mark.parametrize(
+    ("layout", "zone", "mode", "expected", "warns"),
+    [
+        ((0, 0, 1), None, "ReadWriteOnce", (0, 1, 0, 0), True),
+        ((0, 0, 2), None, "ReadWriteOnce", (0, 2, 0, 0), True),
+        ((0, 0, 1), "c", "ReadWriteOnce", (0, 0, 1, 0), False),
+        ((0, 0, 1), None, "ReadWriteMany", (0, 1, 0, 0), False),
+        ((1, 0, 1), None, "ReadWriteOnce", (1, 1, 0, 0), False),  # as on NFS
+    ],
+)
+def test_a_disk_may_stay_attached_to_the_lost_node(layout, zone, mode, expected, warns):
+    cluster = zones(*layout)
+    for pod in cluster.pods():
+        cluster.with_volume(pod.name, zone, mode, claim="data")
+    web = impacts(cluster)["web"]
+    assert counts(web) == expected
+    assert ("out-of-service" in web.message) is warns
+
+
 def test_a_claim_that_is_being_deleted_does_not_free_another_workload_from_its_zone():
     cluster = zones(0, 0, 1).with_workload("api", {"c1": 1})
     for name in ("web-001", "api-002"):

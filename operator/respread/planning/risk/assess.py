@@ -191,6 +191,7 @@ def _impact(
             f"{pending} of its pods {'is' if pending == 1 else 'are'} Pending already."
         )
     sentences += [sentence for outcome in short for sentence in causes.of(outcome)]
+    sentences += [sentence for outcome in outcomes for sentence in causes.after_binding(outcome)]
     if settings.allow_binding and any(_bindable(workload.policy, outcome) for outcome in short):
         sentences.append("If the operator survives, the policy's pending.whenSkewed may bind them.")
     if preemptible:

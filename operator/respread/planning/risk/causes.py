@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from respread.model.shape import Spread
 from respread.planning.risk.constraints import Constraints
-from respread.planning.risk.outage import UNREACHABLE, Batch, Fate
+from respread.planning.risk.outage import UNREACHABLE, Batch, Fate, holds_a_disk
 from respread.planning.risk.placement import Outcome, Placement
 from respread.planning.risk.room import NodeSet
 from respread.planning.scheduler.fit import Filter, Filters
@@ -44,6 +44,10 @@ _CLOSED = {
         " Set whenUnsatisfiable: ScheduleAnyway, with no minDomains."
     ),
 }
+_STILL_ATTACHED = (
+    "Its ReadWriteOnce volume may stay attached to the lost node, and the replacement then cannot"
+    f" start. {_RELEASE}"
+)
 
 
 class Causes:
@@ -73,6 +77,12 @@ class Causes:
         elif not found:
             found.append(self._competition(outcome))
         return found
+
+    def after_binding(self, outcome: Outcome) -> list[str]:
+        """What may keep a replacement that gets a node from starting."""
+        pod, snapshot = outcome.batch.pod, self._placement.view.snapshot
+        held = any(holds_a_disk(snapshot, pod.namespace, name) for name in pod.claims)
+        return [_STILL_ATTACHED] if held and outcome.most else []
 
     def _most(self, batch: Batch, rules: Constraints) -> int:
         return self._placement.bounds.at_most(

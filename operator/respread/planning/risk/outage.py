@@ -135,6 +135,19 @@ def zones_without_eviction(snapshot: Snapshot, lost: Iterable[Node]) -> list[str
     )
 
 
+def holds_a_disk(snapshot: Snapshot, namespace: str, claim_name: str) -> bool:
+    """Whether a lost node keeps the claim's disk attached, since its pod stays terminating."""
+    claim = snapshot.claims.find(namespace, claim_name)
+    if claim is None or claim.multi_node:
+        return False
+    users = snapshot.mounting.on((namespace, claim_name)).values()
+    # Storage that serves pods on several nodes at once, such as NFS, has no attach step.
+    if len({user.node for user in users if user.ready}) > 1:
+        return False
+    nodes = (snapshot.nodes.get(user.node or "") for user in users)
+    return any(node and not node.ready for node in nodes)
+
+
 def takes_the_control_plane(snapshot: Snapshot, lost: Iterable[Node]) -> bool:
     """Whether half its nodes or more are lost, which leaves an etcd on them with no quorum."""
 
