@@ -111,7 +111,8 @@ ADVICE = {
     Reason.STABILIZING: Advice(
         "The skew is younger than `rebalance.stabilization`, or the target node has been Ready "
         "for less than `--min-node-age`. Skew must last 10 minutes if a pod that is not Ready is "
-        "on an OS or architecture where none is, or if a drain of cordoned nodes could mend it.",
+        "on an OS or architecture where none is, or if a drain of cordoned nodes could mend it. "
+        "An eviction also waits 30 s for a drain to use a budget that has just regained room.",
         "Wait, or shorten that time.",
     ),
     Reason.PREWARM_FAILED: Advice(

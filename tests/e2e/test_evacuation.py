@@ -205,3 +205,19 @@ def test_a_cluster_policy_ends_a_drain(cluster, operator):
     cluster.wait_no_leftovers()
     assert (cluster.spread()["b"], seen.moves, seen.dip) == (1, 1, 0)
     assert history(cluster)[0]["policy"] == "ClusterSpreadPolicy/all"
+
+
+def test_a_waiting_drain_gets_the_budget_before_the_next_eviction(cluster, operator):
+    cluster.add_zones("abc", nodes=2)
+    cluster.place(deployment(), {"a1": 8, "b1": 1})
+    cluster.apply(budget(max_unavailable=1))
+    cluster.hold_readiness()
+    cluster.apply(policy(constraints=[ZONE], rebalance={"strategy": "Evict"}))
+    wait_steps(cluster, "Warming")
+    assert "disruption budget" in drain(cluster, "b1", 2, check=False).stderr
+    cluster.release_readiness()
+    wait_for(lambda: cluster.events("Moved"), "the first move to end")
+    wait_witness_moved(cluster)
+    assert len(evictions(operator)) == 1
+    drain(cluster, "b1")
+    settle(cluster, {"a": 3, "b": 3, "c": 3})

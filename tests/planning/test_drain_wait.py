@@ -3,8 +3,9 @@
 import pytest
 
 from respread.model.marks import HOSTNAME, ZONE
+from respread.model.reasons import Reason
 from respread.model.selector import Selector
-from tests.planning.builders import NAMESPACE, NOW, zones
+from tests.planning.builders import NAMESPACE, NOW, plan_for, zones
 from tests.planning.test_evacuation import routes
 from tests.planning.test_fleet import WEB, following, settle
 
@@ -59,3 +60,41 @@ def test_a_pod_with_no_owner_counts_toward_min_available():
     cluster = cordoned_in_a_tier().with_pod("debug", "c3", labels=TIER)
     cluster.with_budget(selector=Selector.of(TIER), min_available=9)
     assert "may mend the skew" in following(cluster).group_plan(NAMESPACE, WEB).message
+
+
+def just_recovered(unavailable=1, strategy="Evict"):
+    """The budget has room again, since a pod has turned Ready."""
+    cluster = zones((8, 0), 1, 0).with_budget(max_unavailable=unavailable)
+    cluster.with_rebalance(stabilization="0s", strategy=strategy)
+    return cluster.changing_pods(on="a1", count=1, ready_since=NOW - 1)
+
+
+@pytest.mark.parametrize("by", ["a cordon", "an autoscaler"])
+def test_an_eviction_leaves_a_budget_that_has_just_recovered_to_a_drain(by):
+    cluster = just_recovered()
+    if by == "a cordon":
+        cluster.with_cordoned("b1")
+    else:
+        cluster.with_taint("b1", "karpenter.sh/disrupted")
+    fleet = following(cluster)
+    plan = fleet.group_plan(NAMESPACE, WEB)
+    assert (plan.may_move, plan.reason) == (False, Reason.STABILIZING)
+    assert "A drain of b1" in plan.message
+    settle(fleet, NOW + 30)
+    assert fleet.group_plan(NAMESPACE, WEB).may_move
+
+
+def test_that_drain_may_be_after_another_workloads_pod():
+    cluster = zones(4, 0, 0, labels=TIER).with_workload("api", {"b1": 1}, labels=TIER)
+    cluster.with_budget(selector=Selector.of(TIER), max_unavailable=1).with_cordoned("b1")
+    cluster.with_rebalance(strategy="Evict").changing_pods(count=1, ready_since=NOW - 1)
+    assert plan_for(cluster).reason is Reason.STABILIZING
+
+
+@pytest.mark.parametrize(
+    ("fields", "cordoned"),
+    [({"unavailable": 2}, "b1"), ({"strategy": "Surge"}, "b1"), ({}, "a1"), ({}, "c1")],
+    ids=["room for both", "a surge", "the drain's own pod", "no pod there"],
+)
+def test_a_move_that_takes_nothing_from_a_drain_does_not_wait(fields, cordoned):
+    assert plan_for(just_recovered(**fields).with_cordoned(cordoned)).may_move

@@ -21,7 +21,7 @@ def budget_status(snapshot: Snapshot, budget: Budget) -> BudgetStatus:
     """The budget's status, or what its controller would write where there is none."""
     if budget.allowed is not None and budget.healthy is not None and budget.desired is not None:
         return BudgetStatus(budget.allowed, budget.healthy, budget.desired)
-    pods = _selected(snapshot, budget)
+    pods = selected_by(snapshot, budget)
     healthy = sum(pod.ready and pod.live for pod in pods)
     desired = _desired(budget, _expected(snapshot, pods))
     allowed = max(0, healthy - desired) if budget.allowed is None else budget.allowed
@@ -116,7 +116,7 @@ def _never_allows(snapshot: Snapshot, budget: Budget) -> bool:
     """Judges the budget by its spec, since its status can be older than a scale."""
     if budget.failure:
         return True
-    pods = _selected(snapshot, budget)
+    pods = selected_by(snapshot, budget)
     expected = _expected(snapshot, pods)
     # A pod with no owner adds to no scale, but counts as healthy.
     unowned = sum(pod.live and pod.owner is None for pod in pods)
@@ -129,7 +129,7 @@ def _desired(budget: Budget, expected: int) -> int:
     return share(budget.min_available or 0, expected, round_up=True)
 
 
-def _selected(snapshot: Snapshot, budget: Budget) -> list[Pod]:
+def selected_by(snapshot: Snapshot, budget: Budget) -> list[Pod]:
     return snapshot.select(budget.namespace, budget.selector) if budget.selector else []
 
 

@@ -1,18 +1,24 @@
-"""Keeps moves away from the pods on a node that an autoscaler is draining.
+"""Keeps moves out of a drain's way.
 
-The autoscaler is about to evict them, so a move would be needless. A surge would also stop the
-drain: cluster-autoscaler refuses to evict a pod that a Deployment owns directly.
+An autoscaler is about to evict the pods on a node that it drains, so moving one is needless. A
+surge would also stop the drain: cluster-autoscaler refuses to evict a pod that a Deployment owns
+directly.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from respread.model.objects import Pod
+from respread.model.objects import Budget, Pod
 from respread.model.reasons import Reason
+from respread.model.units import timestamp
 from respread.planning.moves.blockers import MoveBlocker, some
-from respread.planning.moves.budgets import refuses_eviction
+from respread.planning.moves.budgets import budget_status, refuses_eviction, selected_by
 from respread.planning.scheduler.topology import being_removed
 from respread.planning.solver.group_state import GroupState
 from respread.planning.workloads.protections import Protection
+
+# A drain retries a refused eviction on a timer, kubectl every 5 s. We would always be first.
+_DRAINS_TURN = 30.0
 
 
 def without_draining_pods(state: GroupState) -> GroupState:
@@ -59,6 +65,28 @@ def awaited_evictions(state: GroupState, moves: int) -> MoveBlocker | None:
         f"an autoscaler is about to evict {some(pod.name for pod in leaving)} from"
         f" {some({pod.node or '' for pod in leaving})}, which may mend the skew;"
         " wait for the drain to end",
+    )
+
+
+def drains_turn(state: GroupState, pod: Pod, budgets: Sequence[Budget]) -> MoveBlocker | None:
+    """Holds an eviction while a drain may be about to use the room that its budget has regained."""
+    topology = state.view.topology
+    nodes = topology.cached(
+        "cordoned or draining",
+        lambda: {n.name for n in topology.nodes() if n.unschedulable or being_removed(n)},
+    )
+    if not nodes or pod.node in nodes or len(budgets) != 1:
+        return None
+    healthy = [each for each in selected_by(state.snapshot, budgets[0]) if each.live and each.ready]
+    waiting = [each.node or "" for each in healthy if each.node in nodes]
+    until = max((each.ready_since or 0.0 for each in healthy), default=0.0) + _DRAINS_TURN
+    if until <= state.now or budget_status(state.snapshot, budgets[0]).allowed > len(waiting):
+        return None
+    return MoveBlocker(
+        Reason.STABILIZING,
+        f"a drain of {some(set(waiting))} may be waiting for PodDisruptionBudget {budgets[0].name},"
+        f" and has it to itself until {timestamp(until)}; wait",
+        until,
     )
 
 

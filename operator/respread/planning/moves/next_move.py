@@ -15,6 +15,7 @@ from respread.model.units import share
 from respread.planning.moves.blockers import MoveBlocker, SurgeObstacle
 from respread.planning.moves.budgets import refuses_eviction, refuses_surge
 from respread.planning.moves.contention import contested_target
+from respread.planning.moves.drains import drains_turn
 from respread.planning.moves.guards import too_young
 from respread.planning.moves.slots import limits_for
 from respread.planning.moves.steering import SteeringChoice, choose_steering
@@ -106,7 +107,7 @@ def _next_move(state: GroupState, solution: Solution, move: PlannedMove) -> Next
     if strategy is Strategy.SURGE:
         budget = refuses_surge(snapshot, pod, budgets, expected_health_change(state))
     else:
-        budget = refuses_eviction(snapshot, pod, budgets)
+        budget = refuses_eviction(snapshot, pod, budgets) or drains_turn(state, pod, budgets)
     # A drain often follows a new node at once, and its own evictions would not wait either.
     target = snapshot.nodes[move.target]
     young = None if state.evacuating else too_young(target, state.settings, state.now)
