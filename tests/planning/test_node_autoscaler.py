@@ -5,7 +5,8 @@ import pytest
 from respread.model.marks import HOSTNAME, ZONE
 from respread.model.reasons import Reason
 from respread.model.shape import Toleration
-from tests.planning.builders import after, hosts, plan_for, shape, zones
+from tests.planning.builders import NAMESPACE, NOW, after, hosts, plan_for, shape, zones
+from tests.planning.test_fleet import WEB, following, settle
 
 CANDIDATE = "DeletionCandidateOfClusterAutoscaler"
 DRAINS = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"]
@@ -93,3 +94,28 @@ def test_it_does_not_wait_for_a_drain_that_is_held_or_is_not_enough():
 def test_an_evacuation_waits_for_no_autoscaler():
     cluster = zones(1, 1, 1).with_taint("b1", DRAINS[0]).with_cordoned("a1")
     assert plan_for(cluster.with_rebalance(evacuate="Always")).may_move
+
+
+def in_mid_drain(unavailable=1):
+    """A pod is left on b1, and the budget is spent on one that is starting on b2."""
+    cluster = zones(4, (1, 2), 2, max_unavailable=2).with_taint("b1", DRAINS[1])
+    cluster.with_budget(max_unavailable=unavailable).with_rebalance(stabilization="0s")
+    return cluster.changing_pods(on="b2", count=1, ready_since=None, created=NOW - 40)
+
+
+def test_a_drain_is_waited_for_while_its_last_replacement_starts_but_not_for_ever():
+    fleet = following(in_mid_drain())
+    plan = fleet.group_plan(NAMESPACE, WEB)
+    assert (len(plan.moves), plan.may_move, plan.reason) == (1, False, Reason.WORKLOAD_BUSY)
+    settle(fleet, NOW + 560)
+    assert fleet.group_plan(NAMESPACE, WEB).may_move
+
+
+def test_a_starting_pod_is_not_waited_for_if_the_budget_would_still_hold_the_drain():
+    assert "may mend the skew" not in str(plan_for(in_mid_drain(unavailable=0)).blockers)
+
+
+def test_the_wait_goes_on_while_the_budget_has_yet_to_count_that_replacement():
+    cluster = in_mid_drain().changing_pods(on="b2", ready_since=NOW)
+    cluster.with_budget(max_unavailable=1, allowed=0, healthy=8, desired=8)
+    assert plan_for(cluster).reason is Reason.WORKLOAD_BUSY

@@ -19,6 +19,7 @@ from respread.planning.workloads.protections import Protection
 
 # A drain retries a refused eviction on a timer, kubectl every 5 s. We would always be first.
 _DRAINS_TURN = 30.0
+_TIME_TO_START = 600.0  # as long as a Deployment gives a pod to turn Ready, by default
 
 
 def without_draining_pods(state: GroupState) -> GroupState:
@@ -48,16 +49,20 @@ def awaited_evictions(state: GroupState, moves: int) -> MoveBlocker | None:
     """Holds back a plan of so few moves that the pods about to be evicted could make them all.
 
     A drain can last for good where a budget or a mark stops it, so such pods are not waited for.
+    A budget that is only waiting for new pods to start, as between two evictions, stops no drain.
     """
     draining = _draining(state)
     if not draining or state.evacuating:
         return None
-    leaving = [
-        pod
-        for pod in state.group.pods
-        if pod.node in draining and pod.live and not (pod.released or pod.protected_by)
-        if not refuses_eviction(state.snapshot, pod, state.budget_index.budgets(pod))
-    ]
+    leaving, deadlines = [], []
+    for pod in state.group.pods:
+        if pod.node in draining and pod.live and not (pod.released or pod.protected_by):
+            budgets = state.budget_index.budgets(pod)
+            if not refuses_eviction(state.snapshot, pod, budgets):
+                leaving.append(pod)
+            elif len(budgets) == 1 and (until := _recovering_until(state, budgets[0])):
+                leaving.append(pod)
+                deadlines.append(until)
     if len(leaving) < moves:
         return None
     return MoveBlocker(
@@ -65,7 +70,19 @@ def awaited_evictions(state: GroupState, moves: int) -> MoveBlocker | None:
         f"an autoscaler is about to evict {some(pod.name for pod in leaving)} from"
         f" {some({pod.node or '' for pod in leaving})}, which may mend the skew;"
         " wait for the drain to end",
+        min(deadlines, default=None),
     )
+
+
+def _recovering_until(state: GroupState, budget: Budget) -> float | None:
+    """If the budget will have room once its new pods are Ready, says when the first is overdue."""
+    pods = [pod for pod in selected_by(state.snapshot, budget) if pod.live and not pod.released]
+    # New pods that are Ready count too, since the budget's status may be behind them.
+    new = [pod for pod in pods if pod.created + _TIME_TO_START > state.now]
+    healthy = len({pod.uid for pod in new} | {pod.uid for pod in pods if pod.ready})
+    if budget.failure or not new or healthy <= budget_status(state.snapshot, budget).desired:
+        return None
+    return min(pod.created for pod in new) + _TIME_TO_START
 
 
 def drains_turn(state: GroupState, pod: Pod, budgets: Sequence[Budget]) -> MoveBlocker | None:
