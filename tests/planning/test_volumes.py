@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from respread.model.marks import HOSTNAME
+from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from tests.decode.wire_objects import decoded
 from tests.planning.builders import LONG_AGO, NAMESPACE, plan_for, shape, zones
@@ -113,3 +114,11 @@ def test_the_message_names_the_claim_that_keeps_a_pending_pod_from_being_bound()
     plan = plan_for(cluster.with_settings(allow_binding=True))
     assert (plan.reason, plan.bindings) == (Reason.PODS_PENDING, ())
     assert "shares PersistentVolumeClaim shared, which only one node can mount" in plan.message
+
+
+def test_an_exclusive_ephemeral_volume_does_not_bar_the_replacement():
+    cluster = allowing(zones(2, 0, shape=shape(ephemeral_volumes=True)))
+    for pod in cluster.pods():
+        mount(cluster, pod, f"{pod.name}-scratch", mode="ReadWriteOncePod")
+    plan = plan_for(cluster)
+    assert (plan.may_move, plan.moves[0].strategy) == (True, Strategy.SURGE)

@@ -8,12 +8,13 @@ from respread.model import marks
 from respread.model.objects import Node
 from respread.model.plan import PlannedMove
 from respread.planning.scheduler import fit
+from respread.planning.scheduler.claims import lasting_claims
 from respread.planning.scheduler.topology import NodeCriteria, unavailable
 from respread.planning.scheduler.view import View
 from respread.planning.solver.group_state import GroupState, no_worse
 from respread.planning.solver.solve import Solution
 from respread.planning.workloads.platforms import kubelet_accepts, on_platform
-from respread.planning.workloads.replacement import lasting_claims, successor
+from respread.planning.workloads.replacement import successor
 
 # Each class of nodes costs a plan. Any further class is taken to be worse.
 _MAX_CLASSES = 12

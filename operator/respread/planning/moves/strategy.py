@@ -13,9 +13,10 @@ from respread.planning.moves.hpa_obstacles import hpa_obstacle, hpa_wait
 from respread.planning.moves.quotas import quota_refusal, quota_will_clear
 from respread.planning.moves.scheduler_views import stages
 from respread.planning.scheduler import fit
+from respread.planning.scheduler.claims import lasting_claims
 from respread.planning.scheduler.fit import Filter
 from respread.planning.solver.group_state import GroupState
-from respread.planning.workloads.replacement import lasting_claims, successor
+from respread.planning.workloads.replacement import successor
 
 ADD_A_REPLICA = "add a replica"  # lets a workload spare a pod, but never lets it surge
 _ACCEPT_THE_DIP = "accept the dip with spec.rebalance.strategy: Evict"

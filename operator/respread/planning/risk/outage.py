@@ -13,8 +13,9 @@ from respread.model.objects import Node, Pod
 from respread.model.shape import Taint
 from respread.model.snapshot import Snapshot
 from respread.planning.prevention.inject import with_hard_constraints
+from respread.planning.scheduler.claims import lasting_claims
 from respread.planning.workloads.owners import top_owner
-from respread.planning.workloads.replacement import lasting_claims, successor
+from respread.planning.workloads.replacement import successor
 
 UNREACHABLE = Taint("node.kubernetes.io/unreachable", "NoSchedule")
 _TAINTS = (UNREACHABLE, replace(UNREACHABLE, effect="NoExecute"))

@@ -18,6 +18,7 @@ from respread.model.objects import Node, Pod, Volume
 from respread.model.selector import Selector
 from respread.model.shape import HostPort
 from respread.planning.scheduler.affinity import Affinities
+from respread.planning.scheduler.claims import lasting_claims
 from respread.planning.scheduler.spread import CLOSED, SchedulerSkew
 from respread.planning.scheduler.topology import CORDONED, NOT_READY, NodeCriteria
 from respread.planning.scheduler.unknown import unknown_input
@@ -237,7 +238,7 @@ class Filters:
             else:
                 if volume.node_affinity is not None:
                     self._volumes.append((name, volume))
-                if "ReadWriteOncePod" in claim.access_modes:
+                if "ReadWriteOncePod" in claim.access_modes and name in lasting_claims(self._pod):
                     self._single_pod_claims.add(name)
 
     def _count_claim_user(self, pod: Pod, sign: int) -> None:

@@ -48,13 +48,6 @@ def successor_like(known: Pod, pod: Pod, uid: str) -> Pod:
     )
 
 
-def lasting_claims(pod: Pod) -> tuple[str, ...]:
-    """The pod's claims, less those of generic ephemeral volumes, which go with it."""
-    if not pod.shape.ephemeral_volumes:
-        return pod.claims
-    return tuple(name for name in pod.claims if not name.startswith(f"{pod.name}-"))
-
-
 def known_replacement(snapshot: Snapshot, pod: Pod) -> Replacement | None:
     """The stored answer of a dry run, unless the owner or its template has changed since."""
     if pod.namespace not in snapshot.records:
