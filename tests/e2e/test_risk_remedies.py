@@ -221,6 +221,25 @@ def test_a_replacement_preempts_beside_the_pod_that_it_follows(cluster):
     wait_for(lambda: running(cluster, lost) == {"db": 1, "web": 1}, "web to preempt batch")
 
 
+def test_a_replacement_preempts_nobody_beside_a_followed_pod_that_it_outranks(cluster):
+    def refusals():
+        return str([each["status"].get("conditions") for each in cluster.pods("web")])
+
+    cluster.nodes.add([pool_node("main", "a", cpu=1), pool_node("main", "c")])
+    cluster.apply(priority_class("urgent", 100), priority_class("spare", -5))
+    urgent, spare = ({"pod_spec": {"priorityClassName": name}} for name in ("urgent", "spare"))
+    following = {"affinity": required("podAffinity", ZONE, "db")}
+    place(cluster, "db", {"a": 1}, {}, "main")
+    place(cluster, "batch", {"a": 1}, CPU | spare, "main")
+    place(cluster, "web", {"c": 1}, CPU | urgent | following, "main")
+    said = risk(cluster)["web"]
+
+    lost = lose_zone(cluster)
+    wait_for(lambda: "pod affinity" in refusals().partition("preemption:")[2], "no preemption")
+    assert running(cluster, lost) == {"db": 1, "batch": 1}
+    assert (said["replaced"], said["uncertain"]) == (0, 1)
+
+
 def test_a_new_ephemeral_claim_waits_for_a_higher_quota(cluster):
     cluster.add_zones("c")
     web = deployment("web", 1, pod_spec=SCRATCH | {"tolerations": [IMPATIENT]})

@@ -146,6 +146,14 @@ def test_a_replacement_with_pod_affinity_preempts_too(followed, expected):
     assert found["batch"].preemptible
 
 
+def test_a_spare_pod_is_no_sure_room_beside_a_followed_pod_of_lower_priority():
+    cluster = zones((0, 0), 0, 1, shape=shape(priority=10, affinity=(term(ZONE, of="db"),)))
+    cluster.with_workload("db", {"a1": 1})
+    cluster.with_workload("spare", {"a1": 1}, shape=shape(priority=-5))
+    found = impacts(cluster.with_workload("batch", {"a2": 1}).with_full("a1", "a2"))
+    assert (counts(found["web"]), found["batch"].preemptible) == ((0, 0, 1, 1), True)
+
+
 def test_a_pod_that_lacks_no_room_threatens_nobody():
     cluster = zones(1, 1, 2, shape=spreading(hard(ZONE), priority=10))
     assert not impacts(cluster.with_workload("batch", {"a1": 1}))["batch"].preemptible

@@ -96,11 +96,11 @@ class ConstraintReader:
         names, priority = rules.nodes.names, pod.shape.priority
         return [other for other in found if other.node in names and other.shape.priority < priority]
 
-    def follows_below(self, batch: Batch, below: int) -> bool:
-        """Whether its pod affinity matches a pod of a priority under `below`."""
+    def follows_lower(self, batch: Batch) -> bool:
+        """Whether its pod affinity matches a pod of a lower priority than its own."""
         pod = batch.pod
         return any(
-            other.shape.priority < below
+            other.shape.priority < pod.shape.priority
             for term in pod.shape.affinity
             for other in matching(self._view, merged(term, pod), pod.namespace, unsure=True)
         )

@@ -90,13 +90,18 @@ class Placement:
                 outcome.least = self.bounds.at_least(batch, rules, demand, below)
                 if outcome.least == demand.count or self._has_room(outcome, rules):
                     break
+            # The scheduler tries a node without all its lower pods, however few it would preempt.
+            unsure = outcome.below != NOBODY and self.reader.follows_lower(batch)
+            if unsure:
+                outcome.below = self.reach_down(batch)[-1]
             outcome.most = max(outcome.least, self._after_higher(outcome, taken))
             if rules.doubt:
                 outcome.least = 0
-            elif self.reader.follows_below(batch, outcome.below):
-                # Affinity to a pod that is itself preempted would not hold.
+            elif unsure:
                 outcome.least = self.bounds.at_least(batch, rules, demand, NOBODY)
-                outcome.rules.doubt = "it may have to preempt a pod that its pod affinity needs"
+                outcome.rules.doubt = (
+                    "it may preempt, and outranks a pod that its pod affinity needs"
+                )
         for outcome in equals:
             demand = outcome.demand
             sure = taken.setdefault(outcome.rules.nodes, Counter())
