@@ -4,6 +4,7 @@ import pytest
 
 from respread.model.marks import HOSTNAME, ZONE
 from respread.model.reasons import Reason
+from respread.model.selector import Selector
 from respread.model.shape import Toleration
 from tests.planning.builders import NAMESPACE, NOW, after, hosts, plan_for, shape, zones
 from tests.planning.test_fleet import WEB, following, settle
@@ -119,3 +120,18 @@ def test_the_wait_goes_on_while_the_budget_has_yet_to_count_that_replacement():
     cluster = in_mid_drain().changing_pods(on="b2", ready_since=NOW)
     cluster.with_budget(max_unavailable=1, allowed=0, healthy=8, desired=8)
     assert plan_for(cluster).reason is Reason.WORKLOAD_BUSY
+
+
+def test_the_wait_ends_when_another_workloads_starting_pod_goes():
+    tier = {"tier": "front"}
+    cluster = zones(4, (1, 1), 2, labels=tier).with_taint("b1", DRAINS[1])
+    cluster.with_workload("api", {"c1": 1}, labels=tier).with_rebalance(stabilization="0s")
+    cluster.changing_pods("api", ready_since=None, created=NOW - 40)
+    # The pod was never healthy, so this status stays as it is when the pod goes.
+    status = {"allowed": 0, "healthy": 8, "desired": 8}
+    fleet = following(cluster.with_budget(selector=Selector.of(tier), min_available=8, **status))
+    assert fleet.group_plan(NAMESPACE, WEB).reason is Reason.WORKLOAD_BUSY
+    cluster.changing_pods("api", terminating=True)
+    assert plan_for(cluster).may_move
+    settle(fleet)
+    assert fleet.group_plan(NAMESPACE, WEB).may_move

@@ -12,6 +12,7 @@ from respread.model.shape import PodTerm
 from respread.planning.cache.plan_queue import PlanKey
 from respread.planning.cache.ranked_reservations import ReservationReads
 from respread.planning.group_plan import Evaluation
+from respread.planning.moves.drains import has_draining_pods
 from respread.planning.moves.evacuees import on_cordoned_nodes
 from respread.planning.moves.methods import METHODS
 from respread.planning.moves.slots import Slots
@@ -123,7 +124,9 @@ def topics_of(evaluation: Evaluation, plan: GroupPlan, reads: ReservationReads) 
         topics.update(("budget", namespace, budget.name) for budget in budgets)
         move = evaluation.next_move
         recounts_quota = namespace in snapshot.quotas and (move is None or move.obstacle)
-        if recounts_quota or any(budget.healthy is None for budget in budgets):
+        # The wait for a drain reads a budget's starting pods, which its status need not show.
+        awaits_drain = budgets and has_draining_pods(state)
+        if recounts_quota or awaits_drain or any(budget.healthy is None for budget in budgets):
             topics.add(("pods", namespace))
     return topics
 

@@ -74,6 +74,11 @@ def awaited_evictions(state: GroupState, moves: int) -> MoveBlocker | None:
     )
 
 
+def has_draining_pods(state: GroupState) -> bool:
+    draining = _draining(state)
+    return bool(draining) and any(pod.node in draining for pod in state.group.pods)
+
+
 def _recovering_until(state: GroupState, budget: Budget) -> float | None:
     """If the budget will have room once its new pods are Ready, says when the first is overdue."""
     pods = [pod for pod in selected_by(state.snapshot, budget) if pod.live and not pod.released]
