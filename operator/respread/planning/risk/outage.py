@@ -16,6 +16,7 @@ from respread.planning.prevention.inject import with_hard_constraints
 from respread.planning.scheduler.claims import lasting_claims
 from respread.planning.workloads.owners import top_owner
 from respread.planning.workloads.replacement import successor
+from respread.planning.workloads.shared_claims import single_node
 
 UNREACHABLE = Taint("node.kubernetes.io/unreachable", "NoSchedule")
 _TAINTS = (UNREACHABLE, replace(UNREACHABLE, effect="NoExecute"))
@@ -138,12 +139,8 @@ def zones_without_eviction(snapshot: Snapshot, lost: Iterable[Node]) -> list[str
 
 def holds_a_disk(snapshot: Snapshot, namespace: str, claim_name: str) -> bool:
     """Whether a lost node keeps the claim's disk attached, since its pod stays terminating."""
-    claim = snapshot.claims.find(namespace, claim_name)
-    if claim is None or claim.multi_node:
-        return False
     users = snapshot.mounting.on((namespace, claim_name)).values()
-    # Storage that serves pods on several nodes at once, such as NFS, has no attach step.
-    if len({user.node for user in users if user.ready}) > 1:
+    if not single_node(snapshot.claims.find(namespace, claim_name), users):
         return False
     nodes = (snapshot.nodes.get(user.node or "") for user in users)
     return any(node and not node.ready for node in nodes)

@@ -3,20 +3,18 @@
 The scheduler would place another pod with that claim anywhere, but its volume would not attach.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from respread.model.objects import Pod
+from respread.model.objects import Claim, Pod
 from respread.model.snapshot import Snapshot
 
 
-def _single_node(snapshot: Snapshot, namespace: str, name: str) -> bool:
-    """Whether only one node at a time can mount the claim."""
-    claim = snapshot.claims.find(namespace, name)
+def single_node(claim: Claim | None, users: Iterable[Pod]) -> bool:
+    """Whether only one node at a time can mount the claim, which these pods use."""
     if claim is None or claim.multi_node:
         return False
     # Access modes are not enforced for storage with no attach step, such as NFS.
-    users = snapshot.mounting.on((namespace, name)).values()
-    nodes = (user.node for user in users if user.ready and user.live)
+    nodes = (user.node for user in users if user.ready)
     first = next(nodes, None)
     return all(node == first for node in nodes)
 
@@ -24,6 +22,7 @@ def _single_node(snapshot: Snapshot, namespace: str, name: str) -> bool:
 def sharers(snapshot: Snapshot, pod: Pod) -> Iterator[tuple[str, Pod]]:
     """Yields each such claim of the pod, with each other bound pod that uses it."""
     for name in pod.claims:
-        if _single_node(snapshot, pod.namespace, name):
-            users = snapshot.mounting.on((pod.namespace, name)).values()
+        claim = snapshot.claims.find(pod.namespace, name)
+        users = snapshot.mounting.on((pod.namespace, name)).values()
+        if single_node(claim, (user for user in users if user.live)):
             yield from ((name, user) for user in users if user.uid != pod.uid)
