@@ -145,70 +145,78 @@ async def remove_all(context: Context, say: Say) -> None:
     keys = [GroupKey(record.namespace, record.group) for record in snapshot.records.every()]
     moves = sum(len(record_cache.record(key).moves) for key in keys)
     unresolved = await _resolve_moves(context, keys)
-    resolved, left = moves - len(unresolved), dict(unresolved)
     # Marks are found in the cache, which may not show the last ones yet.
     await asyncio.sleep(LAG)
-    # What a move that stays in flight has put on its pods is reported with that move.
-    in_flight = {
-        Marked(key.namespace, name)
-        for key in keys
-        for move in record_cache.record(key).moves
-        for name in (move.pod, move.replacement or "")
-    }
-
-    async def attempt(what: Marked | str, write: Awaitable[None]) -> bool:
-        try:
-            await write
-        except (ApiError, RetryLaterError) as error:
-            left[str(what)] = str(error)
-        return str(what) not in left
-
-    marked: set[Marked] = set()
-    deleted: set[Marked] = set()
-    cleared: set[Marked] = set()
-
-    async def sweep() -> None:
-        gc = GarbageCollector(context)
-        for key in sorted(gc.marked() - in_flight):
-            if await attempt(key, gc.reconcile(key)):
-                marked.add(key)
-        present = {
-            Marked(pod.namespace, pod.name): pod
-            for pod in snapshot.pods.every()
-            if not pod.terminating
-        }
-        for key, pod in present.items():
-            if pod.placeholder and await attempt(key, placeholders.delete(api, pod)):
-                deleted.add(key)
-        for key, pod in present.items():
-            costed = pod.cost_marked and key not in in_flight
-            if costed and await attempt(key, pods.clear_cost(api, pod)):
-                cleared.add(key)
-
+    remover = _MarkRemover(context, keys)
     # The cache goes first, because a large cluster may not be listed before the rights go.
-    await sweep()
-    if await attempt("the list of pods and nodes", _list_again(context.state)):
-        left = dict(unresolved)  # What is still there is tried again.
-        await sweep()
+    await remover.remove_cached()
+    if await remover.attempt("the list of pods and nodes", _list_again(context.state)):
+        await remover.remove_cached()
     spent = [key for key in keys if not record_cache.record(key).moves]
     for key in spent:
         record_cache.forget(key)
     for key in keys:
-        await attempt(f"the record of {'/'.join(key)}", record_cache.flush(key))
+        await remover.attempt(f"the record of {'/'.join(key)}", record_cache.flush(key))
 
-    def strays() -> set[str]:
-        return {str(key) for key in GarbageCollector(context).marked() - in_flight} - left.keys()
-
-    await context.state.wait_for(lambda: not strays(), 5)
-    left |= dict.fromkeys(sorted(strays()), "nothing can take it back; delete it by hand")
+    await context.state.wait_for(lambda: not remover.strays(), 5)
+    strays = dict.fromkeys(sorted(remover.strays()), "nothing can take it back; delete it by hand")
     say(
-        f"Resolved {resolved} moves. Removed {len(deleted)} placeholders, {len(cleared)} "
-        f"deletion costs, {len(marked)} other marks and {len(spent)} records. The webhook is off."
+        f"Resolved {moves - len(unresolved)} moves. Removed {len(remover.deleted)} placeholders, "
+        f"{len(remover.cleared)} deletion costs, {len(remover.unmarked)} other marks and "
+        f"{len(spent)} records. The webhook is off."
     )
-    if left:
+    if left := unresolved | remover.failed | strays:
         for what, why in left.items():
             say(f"Left {what}: {why}")
         raise CleanupError(f"cannot resolve {', '.join(left)}; remove the cause and run it again")
+
+
+class _MarkRemover:
+    """Removes placeholders, deletion costs and other marks, and notes what went and what failed."""
+
+    def __init__(self, context: Context, keys: list[GroupKey]) -> None:
+        self._context = context
+        # What a move that stays in flight has put on its pods is reported with that move.
+        self._in_flight = {
+            Marked(key.namespace, name)
+            for key in keys
+            for move in context.record_cache.record(key).moves
+            for name in (move.pod, move.replacement or "")
+        }
+        self.unmarked: set[Marked] = set()
+        self.deleted: set[Marked] = set()
+        self.cleared: set[Marked] = set()
+        self.failed: dict[str, str] = {}
+
+    async def attempt(self, what: Marked | str, write: Awaitable[None]) -> bool:
+        try:
+            await write
+        except (ApiError, RetryLaterError) as error:
+            self.failed[str(what)] = str(error)
+        return str(what) not in self.failed
+
+    async def remove_cached(self) -> None:
+        self.failed.clear()  # What is still there is tried again.
+        api, gc = self._context.api, GarbageCollector(self._context)
+        for key in sorted(gc.marked() - self._in_flight):
+            if await self.attempt(key, gc.reconcile(key)):
+                self.unmarked.add(key)
+        present = {
+            Marked(pod.namespace, pod.name): pod
+            for pod in self._context.snapshot.pods.every()
+            if not pod.terminating
+        }
+        for key, pod in present.items():
+            if pod.placeholder and await self.attempt(key, placeholders.delete(api, pod)):
+                self.deleted.add(key)
+        for key, pod in present.items():
+            costed = pod.cost_marked and key not in self._in_flight
+            if costed and await self.attempt(key, pods.clear_cost(api, pod)):
+                self.cleared.add(key)
+
+    def strays(self) -> set[str]:
+        marked = GarbageCollector(self._context).marked() - self._in_flight
+        return {str(key) for key in marked} - self.failed.keys()
 
 
 async def _resolve_moves(context: Context, keys: list[GroupKey]) -> dict[str, str]:
