@@ -10,22 +10,11 @@ from respread.sandbox.metrics_server import MetricsServer, hpa
 from respread.sandbox.nodes import node
 from respread.sandbox.objects import ZONE, is_ready, node_of
 from respread.sandbox.waiting import wait_for
+from tests.e2e.kit.moves import PREFERS_A
 from tests.e2e.kit.readers import plan_text
 
 EVEN, PILED = {"a": 1, "b": 1, "c": 1}, {"a": 3}
 ARCH = "kubernetes.io/arch"
-PREFERS_A = {
-    "nodeAffinity": {
-        "preferredDuringSchedulingIgnoredDuringExecution": [
-            {
-                "weight": 100,
-                "preference": {
-                    "matchExpressions": [{"key": ZONE, "operator": "In", "values": ["a"]}]
-                },
-            }
-        ]
-    }
-}
 
 
 def planned(cluster):

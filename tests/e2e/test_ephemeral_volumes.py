@@ -5,6 +5,7 @@ import pytest
 from respread.model.marks import HOSTNAME, ZONE
 from respread.sandbox.builders import deployment, policy, stateful_set
 from respread.sandbox.nodes import node
+from tests.e2e.kit.moves import preferring
 from tests.e2e.kit.outcomes import evictions, settle
 from tests.e2e.risk_cases import volume
 
@@ -21,9 +22,7 @@ CLAIM = {
     "resources": {"requests": {"storage": "1Gi"}},
 }
 SCRATCH = {"volumes": [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": CLAIM}}}]}
-IN_B = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["b"]}]}
-WISHES = [{"weight": 100, "preference": IN_B}]
-PREFERS_B = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": WISHES}}
+PREFERS_B = preferring(ZONE, "b")
 
 
 def spare_volumes(zones):

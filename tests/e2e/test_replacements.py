@@ -15,7 +15,7 @@ from respread.model.objects import Owner
 from respread.sandbox.builders import pod as bare_pod
 from respread.sandbox.webhook import Denied, add_sidecar, append_variable
 from tests.e2e.kit import HOST, ZONE, deployment, is_ready, policy, rolling, stateful_set, wait_for
-from tests.e2e.kit.moves import PREFERS_A, quota, wait_told
+from tests.e2e.kit.moves import PREFERS_A, preferring, quota, wait_told
 from tests.e2e.kit.outcomes import settle
 from tests.e2e.kit.readers import pod_writes
 from tests.e2e.test_webhook import create
@@ -29,9 +29,7 @@ def uids(cluster):
 
 
 def prefers(host):
-    term = {"matchExpressions": [{"key": HOST, "operator": "In", "values": [host]}]}
-    preferred = [{"weight": 1, "preference": term}]
-    return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}
+    return preferring(HOST, host, weight=1)
 
 
 def tight_zones(cluster, workload):

@@ -7,6 +7,7 @@ from respread.sandbox.nodes import NOT_READY, node
 from respread.sandbox.objects import is_ready
 from tests.e2e.faults import refusal
 from tests.e2e.kit import HOST, ZONE, NodeGroup, budget, deployment, node_of, pod, wait_for
+from tests.e2e.kit.moves import preferring
 
 
 def let_scan(autoscaler, times=2):
@@ -66,11 +67,7 @@ def test_no_node_comes_for_a_pod_that_it_would_not_serve(cluster):
 
 
 def test_a_preference_does_not_choose_the_zone(cluster):
-    in_c = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["c"]}]}
-    wish = {
-        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": in_c}]
-    }
-    cluster.apply(deployment("web", affinity={"nodeAffinity": wish}))
+    cluster.apply(deployment("web", affinity=preferring(ZONE, "c")))
     cluster.autoscale(NodeGroup("b"), NodeGroup("c"), delay=0)
     cluster.wait_available("web")
     assert cluster.spread("web") == {"b": 1}

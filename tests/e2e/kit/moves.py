@@ -8,19 +8,16 @@ from respread.sandbox.builders import deployment, pod, policy
 from respread.sandbox.objects import ZONE
 from respread.sandbox.waiting import wait_for
 
+
+def preferring(key, value, weight=100):
+    """A preferred node affinity for one label."""
+    term = {"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}
+    preferred = [{"weight": weight, "preference": term}]
+    return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}
+
+
 # Draws an unsteered replacement back to where the old pod was.
-PREFERS_A = {
-    "nodeAffinity": {
-        "preferredDuringSchedulingIgnoredDuringExecution": [
-            {
-                "weight": 100,
-                "preference": {
-                    "matchExpressions": [{"key": ZONE, "operator": "In", "values": ["a"]}]
-                },
-            }
-        ]
-    }
-}
+PREFERS_A = preferring(ZONE, "a")
 
 
 def steps(cluster, name="web"):
