@@ -98,6 +98,18 @@ def test_an_operator_with_no_webhook_removes_an_earlier_registration(cluster, st
     wait_for(lambda: not hooks(cluster), "an empty configuration")
 
 
+def test_a_rollout_can_turn_the_webhook_on(cluster, start_operator):
+    old = start_operator(identity="old", webhook=False)
+    old.wait_leading()
+    cluster.api.delete("secrets", SECRET, SYSTEM_NAMESPACE)  # an earlier test's
+    cluster.apply(policy())
+    new = start_operator(identity="new", wait=False)
+    # A Deployment stops no old replica until a new one is ready.
+    wait_for(lambda: new.ready, "the new replica", 30, describe=lambda: new.http("/readyz"))
+    old.stop()
+    wait_reached(cluster)
+
+
 def test_a_dry_run_is_passed_unchanged(cluster, operator):
     cluster.add_zones("ab")
     cluster.place(deployment(), {"a1": 1})

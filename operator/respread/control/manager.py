@@ -103,6 +103,12 @@ class Manager:
             causes.append("the Lease cannot be read or renewed")
         return causes
 
+    def leader_has_no_webhook(self) -> bool:
+        with contextlib.suppress(msgspec.DecodeError):
+            published = self.lease.annotation(marks.SETTINGS)
+            return not msgspec.json.decode(published, type=Settings).webhook
+        return False
+
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self.state.run())

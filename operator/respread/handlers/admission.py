@@ -69,7 +69,9 @@ class WebhookServer:
         self._first_call: WeakKeyDictionary[asyncio.Task[None], float] = WeakKeyDictionary()
 
     def not_ready(self) -> list[str]:
-        ready = self._handle and self._registration.certificate
+        # A leader with no webhook issues no certificate, and a rollout keeps it until we are ready.
+        certified = self._registration.certificate or self._manager.leader_has_no_webhook()
+        ready = self._handle and certified
         return [] if ready else ["the webhook is not being served yet"]
 
     def listening(self) -> AbstractAsyncContextManager[None]:
