@@ -1,10 +1,17 @@
 """Credentials that change under a running operator."""
 
+import asyncio
 import contextlib
 import json
+from datetime import UTC, datetime, timedelta
 
 import yaml
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
+from respread.kube import client
+from respread.sandbox import Sandbox
 from respread.sandbox.api import Api
 from respread.sandbox.audit import SYSTEM_NAMESPACE
 from tests.e2e.faults import assert_works, refusal, wait_unready
@@ -62,3 +69,49 @@ def test_a_rotated_token_is_read_again(cluster, installed, start_operator, proxy
     leader = by_file if by_file.leading else by_plugin
     assert leader.stop() == 0
     assert_works(cluster, "two")
+
+
+def write_certificate(path, key, name, seconds):
+    """Writes a certificate that "CN=authority" signed, with its key. All share one key."""
+    now = datetime.now(UTC)
+    names = map(x509.Name.from_rfc4514_string, ("CN=authority", name))
+    certificate = (
+        x509.CertificateBuilder(*names, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - timedelta(hours=1))
+        .not_valid_after(now + timedelta(seconds=seconds))
+        .add_extension(x509.BasicConstraints(name == "CN=authority", None), critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    path.write_bytes(certificate.public_bytes(pem) + private)
+
+
+def test_a_connection_does_not_outlive_its_client_certificate(tmp_path):
+    key = ec.generate_private_key(ec.SECP256R1())
+    authority, pair = tmp_path / "ca.pem", tmp_path / "client.pem"
+    write_certificate(authority, key, "CN=authority", 3600)
+
+    async def wait_known_as(api, name):
+        path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+        while True:
+            with client.tolerating(401):
+                reviews = [await api.send("POST", path, {}, bulk=bulk) for bulk in (False, True)]
+                if all(each["status"]["userInfo"]["username"] == name for each in reviews):
+                    return
+            await asyncio.sleep(0.1)
+
+    async def renew(kubeconfig):
+        write_certificate(pair, key, "CN=old", 5)
+        async with client.Api.connect(str(kubeconfig), None, "test") as api, asyncio.timeout(20):
+            await wait_known_as(api, "old")
+            write_certificate(pair, key, "CN=new", 3600)
+            await wait_known_as(api, "new")
+
+    with Sandbox(api_server_flags=[f"--client-ca-file={authority}"]) as sandbox:
+        config = yaml.safe_load(sandbox.kubeconfig.read_text())
+        config["users"][0]["user"] = {"client-certificate": str(pair), "client-key": str(pair)}
+        (tmp_path / "config").write_text(yaml.safe_dump(config))
+        asyncio.run(renew(tmp_path / "config"))

@@ -87,7 +87,7 @@ class Api:
         may_write: Callable[[], bool] = lambda: True,
         on_silence: Callable[[], None] = lambda: None,
     ) -> None:
-        self._credentials = FreshCredentials(login, credentials)
+        self._credentials = FreshCredentials(login, credentials, self._reconnect)
         self._server_name = login.server_name
         transport = partial(
             Transport,
@@ -125,6 +125,11 @@ class Api:
     def session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         """Makes a session with the same credentials, whose writes also need the Lease."""
         return self._transport.session(*middlewares)
+
+    def _reconnect(self) -> None:
+        """Uses new connections from now on: an open one keeps its client certificate."""
+        for transport in (self._transport, self._bulk_transport):
+            transport.retire(transport.pool())
 
     async def _sign(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 
 import structlog
@@ -19,8 +20,11 @@ RELOAD_TIMEOUT = 60.0
 class FreshCredentials:
     """The latest credentials that loaded, and a TLS context that presents their certificate."""
 
-    def __init__(self, login: Login, first: Credentials) -> None:
+    def __init__(
+        self, login: Login, first: Credentials, on_new_certificate: Callable[[], None]
+    ) -> None:
         self._login = login
+        self._on_new_certificate = on_new_certificate
         self._loaded = time.monotonic()
         self._reloading: asyncio.Task[None] | None = None
         self.current = first
@@ -49,6 +53,7 @@ class FreshCredentials:
                 if renewed.certificate != self.current.certificate:
                     self._login.tls(renewed)  # a bad pair must not spoil the context in use
                     present_certificate(self.tls, renewed.certificate)
+                    self._on_new_certificate()
                 self.current = renewed
         except (LoginError, TimeoutError) as error:
             cause = str(error) or "no answer in time"
