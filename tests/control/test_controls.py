@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from respread.control.reconcilers.archive import BATCH, PERIOD, REWRITE_TIME, HistoryArchiver
 from respread.control.reconcilers.common import known_plan
 from respread.control.state.pause_cache import PauseCache
+from respread.control.webhook.mutator import PodMutator
 from respread.kube.client import ApiError
 from respread.kube.resources import pause as stored_pause
 from respread.model.pause import Pause
@@ -73,6 +74,23 @@ async def test_a_brake_undoes_a_surge_only_if_it_is_not_ready(lead, brake, ready
     brake(leader.cluster)
     await sleep(10)
     assert leader.only("evict", "restore") == [(write, OLD)]
+
+
+@pytest.mark.parametrize(
+    "brake", [lambda c: c.put(Pause()), lambda c: c.with_settings(paused=True)], ids=["set", "flag"]
+)
+@pytest.mark.parametrize(("step", "changed"), [(Step.STARTING, True), (Step.WARMING, False)])
+@on_virtual_time
+async def test_a_paused_webhook_changes_only_a_pod_that_a_move_waits_for(brake, step, changed):
+    cluster = zones(4, 0).changing_policy(prevent={"injectConstraints": "DoNotSchedule"})
+    brake(with_move(cluster, Strategy.EVICT, step, deadline=float("inf")))
+    old = cluster.pod("web-002")
+    owner = {"apiVersion": "apps/v1", "kind": old.owner.kind, "name": old.owner.name}
+    owner |= {"uid": old.owner.uid, "controller": True}
+    metadata = {"namespace": NAMESPACE, "labels": dict(old.labels), "ownerReferences": [owner]}
+    mutator = PodMutator(cluster.snapshot, None, cluster.settings, lambda: True, clock)
+    added = await mutator.additions({"metadata": metadata, "spec": {}})
+    assert set(added) == ({"schedulingGates", "topologySpreadConstraints"} if changed else set())
 
 
 @on_virtual_time

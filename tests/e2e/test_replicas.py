@@ -11,6 +11,7 @@ from tests.e2e.faults import assert_works, wait_said, wait_unready
 from tests.e2e.kit import ZONE, deployment, policy, rolling, wait_for
 from tests.e2e.kit.moves import PREFERS_A, mid_surge, names, wait_steps
 from tests.e2e.kit.outcomes import evictions, settle, steering_of_moves
+from tests.e2e.test_controls import succeeds
 
 LEASE_SECONDS = 15
 
@@ -19,6 +20,14 @@ def pair(start_operator, **first):
     leader = start_operator(identity="first", **first)
     leader.wait_leading()
     return leader, start_operator(identity="second")
+
+
+def pair_with_the_webhook_on_the_follower(cluster, start_operator, *flags, **second):
+    shared, aside = (f"{LOOPBACK}:{cluster.sandbox.free_port()}" for _ in range(2))
+    url = ["--webhook-url", f"https://{shared}"]
+    leader = start_operator(*url, "--webhook-listen", aside, identity="first", webhook=False)
+    leader.wait_leading()
+    return leader, start_operator(*url, *flags, identity="second", webhook=False, **second)
 
 
 def renewals(operator):
@@ -148,11 +157,7 @@ def test_the_last_events_reach_a_distant_api_server(cluster, start_operator, pro
 
 
 def test_a_follower_answers_the_webhook(cluster, start_operator):
-    shared, aside = (f"{LOOPBACK}:{cluster.sandbox.free_port()}" for _ in range(2))
-    flags = ["--webhook-url", f"https://{shared}"]
-    leader = start_operator(*flags, "--webhook-listen", aside, identity="first", webhook=False)
-    leader.wait_leading()
-    follower = start_operator(*flags, identity="second", webhook=False)
+    leader, follower = pair_with_the_webhook_on_the_follower(cluster, start_operator)
     cluster.add_zones("abc")
     cluster.place(deployment(soft=ZONE, affinity=PREFERS_A), {"a1": 3})
     seen = cluster.record()
@@ -167,3 +172,32 @@ def test_a_follower_answers_the_webhook(cluster, start_operator):
     leader.thaw()
     assert leader.metric("respread_webhook_duration_seconds_count") == 0
     assert follower.writes(leases=True) == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "inject", "steering"),
+    [([], "None", "Nominate"), (["--paused"], "None", "Nominate"), ([], "DoNotSchedule", "None")],
+    ids=["a late watch", "an old flag", "an injected constraint"],
+)
+def test_a_follower_that_is_still_paused_steers_the_leaders_replacement(
+    cluster, start_operator, proxy, flags, inject, steering
+):
+    leader, follower = pair_with_the_webhook_on_the_follower(
+        cluster, start_operator, *flags, server=proxy.url
+    )
+    cluster.add_zones("ab")
+    cluster.place(deployment(replicas=2, affinity=PREFERS_A), {"a1": 2})
+    seen = cluster.record()
+    succeeds(cluster, "pause")
+    cluster.apply(policy(rebalance={"strategy": "Evict"}, prevent={"injectConstraints": inject}))
+    cluster.wait_reason("web", "Paused")
+    wait_for(lambda: follower.metric("respread_paused") == 1, "the follower to know")
+    if not flags:
+        proxy.mute_watches()
+    succeeds(cluster, "resume")
+    wait_for(lambda: leader.metric("respread_moves_total"), "the move to end")
+    assert steering_of_moves(leader) == [f"Evict, steering {steering}"]
+    assert cluster.spread() == {"a": 1, "b": 1}
+    proxy.restore()
+    settle(cluster, [1, 1])
+    assert len(seen.created) == 1

@@ -11,7 +11,7 @@ from respread.kube.resources.records import RecordStore
 from respread.model import marks
 from respread.model.objects import Pod
 from respread.model.policy import Inject, Policy, Steering
-from respread.model.records import Record, Step
+from respread.model.records import Move, Record, Step
 from respread.model.settings import Settings
 from respread.model.snapshot import Snapshot
 from respread.planning.prevention.inject import constraints_for
@@ -56,18 +56,24 @@ class PodMutator:
         name = body["metadata"].get("name") or "unnamed"
         pod = KINDS["Pod"].convert({**body, "metadata": {**body["metadata"], "name": name}}).item
         assert isinstance(pod, Pod)
-        if pod.owner is None or pod.node or self._settings.paused or self._snapshot.pause:
+        if pod.owner is None or pod.node:
+            return {}
+        moves = await self._moves_waiting_for(pod)
+        # The leader may have resumed before this replica, and its move counts on these changes.
+        if (self._settings.paused or self._snapshot.pause) and not moves:
             return {}
         changes: Json = {}
         if constraints := constraints_for(self._snapshot, pod):
             own = spec.get("topologySpreadConstraints") or []
             changes["topologySpreadConstraints"] = [*own, *constraints]
-        if marks.GATE not in pod.gates and await self._is_replacement(pod):
+        if marks.GATE not in pod.gates and any(
+            move.steering is Steering.NOMINATE for move in moves
+        ):
             own = spec.get("schedulingGates") or []
             changes["schedulingGates"] = [*own, {"name": marks.GATE}]
         return changes
 
-    async def _is_replacement(self, pod: Pod) -> bool:
+    async def _moves_waiting_for(self, pod: Pod) -> list[Move]:
         records: Iterable[Record] = self._snapshot.records.on(pod.namespace).values()
         if not self._leading():
             # A watch could still be behind a move that the leader recorded a moment ago.
@@ -76,12 +82,12 @@ class PodMutator:
                     records = await self._store.moving_in(pod.namespace)
             except (ApiError, TimeoutError) as error:
                 log.warning("cannot read move records for the webhook", cause=str(error))
-                return False
-        return any(
-            move.steering is Steering.NOMINATE
-            and move.step is Step.STARTING
-            and self._clock() < move.deadline
-            and could_replace(pod, move)
+                return []
+        return [
+            move
             for record in records
             for move in record.moves
-        )
+            if move.step is Step.STARTING
+            and self._clock() < move.deadline
+            and could_replace(pod, move)
+        ]
