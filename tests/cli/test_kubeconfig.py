@@ -74,6 +74,29 @@ def test_names_that_look_like_numbers(tmp_path):
     assert authorization(path) == "Bearer 1e5"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        config("a", token="t") + "---\n",
+        config("a", token="t") + "---\n" + config("b", token="other"),
+        config("a", token="t").replace("token: t", "token:\tt\t"),
+        json.dumps(yaml.safe_load(config("a", token="t")), indent="\t"),
+    ],
+    ids=["a closing separator", "two documents", "tabs around a value", "JSON with tabs"],
+)
+def test_text_that_kubectl_accepts(tmp_path, text):
+    assert authorization(write(tmp_path, text)) == "Bearer t"
+
+
+def test_a_kubeconfig_from_a_pipe_is_refused_with_the_cause():
+    reading, writing = os.pipe()
+    with open(reading):
+        with open(writing, "w") as pipe:
+            pipe.write(config("a", token="t"))
+        with pytest.raises(LoginError, match=f"/dev/fd/{reading} is a pipe.*use a file"):
+            Login(f"/dev/fd/{reading}").credentials()
+
+
 def test_in_a_pod_with_no_kubeconfig_its_service_account_is_used(in_a_pod, tmp_path):
     login = Login()
     assert (login.server, login.namespace, login.in_pod) == ("https://[::1]:6443", "shop", True)

@@ -42,7 +42,7 @@ def token(sandbox):
 def reader_with(sandbox, tmp_path, token):
     (tmp_path / "ca.crt").write_bytes(sandbox.ca.read_bytes())
 
-    def make(user=None, **cluster):
+    def make(user=None, later_documents=(), **cluster):
         cluster = {"server": sandbox.server, "certificate_authority": "ca.crt", **cluster}
         config = {
             "current-context": "x",
@@ -52,7 +52,7 @@ def reader_with(sandbox, tmp_path, token):
             ],
             "users": [{"name": "x", "user": user or {"token": token}}],
         }
-        (tmp_path / "config").write_text(yaml.safe_dump(config))
+        (tmp_path / "config").write_text(yaml.safe_dump_all([config, *later_documents]))
         return Reader(str(tmp_path / "config"))
 
     return make
@@ -167,8 +167,11 @@ def test_an_expired_oidc_token_is_renewed_and_stored(reader_with, token, tmp_pat
     with serving(Issuer) as port:
         url = f"http://127.0.0.1:{port}"
         config = {"idp-issuer-url": url, "client-id": "x", "refresh-token": "first"}
-        assert works(reader_with({"auth-provider": {"name": "oidc", "config": config}}))
-    (user,) = yaml.safe_load((tmp_path / "config").read_text())["users"]
+        unused = [{"current-context": "other"}]
+        assert works(reader_with({"auth-provider": {"name": "oidc", "config": config}}, unused))
+    first, *later = yaml.safe_load_all((tmp_path / "config").read_text())
+    assert later == unused
+    (user,) = first["users"]
     renewed = {"id-token": token, "refresh-token": "second"}
     assert user["user"]["auth-provider"]["config"] == config | renewed
 

@@ -24,6 +24,7 @@ from kubernetes.config.incluster_config import InClusterConfigLoader
 from kubernetes.config.kube_config import ConfigNode
 
 from respread.kube.decode.kinds import cause, without_nulls
+from respread.kube.decode.yaml_loader import YamlLoader
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -98,7 +99,7 @@ class _Context(NamedTuple):
     checked: _Checked
 
 
-class _Yaml(yaml.SafeLoader):
+class _Yaml(YamlLoader):
     """Reads numbers and dates as text: in a kubeconfig they can only be names."""
 
     yaml_implicit_resolvers: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
@@ -166,6 +167,8 @@ class Login:
         """Merges the files as kubectl does: the first that has a name gives the whole entry."""
         files = {path: _read(path) for path in self._paths if os.path.exists(path)}
         if not any(file.clusters or file.contexts for file in files.values()):
+            if pipe := next(filter(Path.is_fifo, files), None):
+                raise LoginError(f"{pipe} is a pipe, and is read more than once: use a file")
             raise _NoContext(f"no kubeconfig at {self._source}: set KUBECONFIG or use --kubeconfig")
         name = name or next(filter(None, (file.current_context for file in files.values())), "")
         if not name:
@@ -211,7 +214,8 @@ def present_certificate(tls: ssl.SSLContext, certificate: bytes) -> None:
 
 @lru_cache(maxsize=8)  # The operator reads its kubeconfig every minute, and it seldom changes.
 def _parsed(content: bytes) -> _File:
-    return msgspec.convert(without_nulls(yaml.load(content, _Yaml) or {}), _File)
+    documents = list(yaml.load_all(content, _Yaml)) or [None]  # kubectl uses only the first
+    return msgspec.convert(without_nulls(documents[0] or {}), _File)
 
 
 def _read(path: Path) -> _File:
@@ -305,12 +309,12 @@ def _run_plugin(plugin: dict[str, Any], context: _Context) -> dict[str, Any]:
 
 def _store_tokens(context: _Context, tokens: dict[str, str]) -> None:
     """Writes renewed OIDC tokens back, as kubectl does: the old refresh token is spent."""
-    document = yaml.load(context.user_file.read_bytes(), _Yaml)
-    for entry in document["users"]:
+    documents = list(yaml.load_all(context.user_file.read_bytes(), _Yaml))
+    for entry in documents[0]["users"]:
         if entry["name"] == context.user_name:
             entry["user"]["auth-provider"]["config"].update(tokens)
     with contextlib.suppress(OSError):  # a read-only file does not make them less valid
-        context.user_file.write_text(yaml.safe_dump(document, sort_keys=False))
+        context.user_file.write_text(yaml.safe_dump_all(documents, sort_keys=False))
 
 
 def _impersonation(user: _Checked) -> list[tuple[str, str]]:

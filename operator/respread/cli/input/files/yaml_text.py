@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import msgspec
 import yaml
-from yaml.composer import Composer
 
 from respread.cli.input.files import limits
 from respread.cli.input.files.limits import MAX_YAML_BYTES, MIB, TOO_DEEP, Document, FileError
+from respread.kube.decode.yaml_loader import YamlLoader
 
 # In and under these keys, an unquoted 1.10, 007 or `no` can only be meant as it is written.
 _HOLD_TEXT = {
@@ -72,14 +72,13 @@ def _hint(text: bytes, line: int) -> str:
     return ""
 
 
-class _Loader(Composer, yaml.CSafeLoader):
-    """libyaml's parser under PyYAML's composer, whose steps can be checked as they are taken."""
+class _Loader(YamlLoader):
+    """Checks each of the composer's steps as it is taken."""
 
     bool_values: ClassVar = yaml.SafeLoader.bool_values | {"y": True, "n": False}
 
     def __init__(self, text: bytes) -> None:
-        yaml.CSafeLoader.__init__(self, text)
-        Composer.__init__(self)
+        super().__init__(text)
         self.conflict: str | None = None
         self._keys: list[str | None] = [None]  # those that lead to the node being composed
         self._aliased = 0
