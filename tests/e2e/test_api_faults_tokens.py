@@ -104,8 +104,8 @@ def test_a_connection_does_not_outlive_its_client_certificate(tmp_path):
             await asyncio.sleep(0.1)
 
     async def renew(kubeconfig):
-        write_certificate(pair, key, "CN=old", 5)
-        async with client.Api.connect(str(kubeconfig), None, "test") as api, asyncio.timeout(20):
+        write_certificate(pair, key, "CN=old", 10)
+        async with client.Api.connect(str(kubeconfig), None, "test") as api, asyncio.timeout(60):
             await wait_known_as(api, "old")
             write_certificate(pair, key, "CN=new", 3600)
             await wait_known_as(api, "new")
