@@ -4,7 +4,7 @@ import pytest
 
 from respread.kube.decode import KINDS
 from respread.sandbox.api import ApiError
-from respread.sandbox.builders import deployment, pod, rolling
+from respread.sandbox.builders import budget, deployment, pod, rolling
 from respread.sandbox.objects import ZONE, condition, node_of
 from respread.sandbox.waiting import wait_for
 from tests.e2e.faults import refusal
@@ -124,3 +124,18 @@ def test_overhead_counts_toward_a_pods_request(cluster, request_, total):
     stored = cluster.get("pods", "boxed")
     assert dict(KINDS["Pod"].convert(stored).item.shape.requests)["cpu"] == total
     assert bool(node_of(stored)) == (total <= 1000)
+
+
+def test_a_budget_with_no_limit_allows_no_eviction(cluster):
+    def status():
+        return cluster.get("poddisruptionbudgets", "web")["status"]
+
+    cluster.add_zones("a")
+    cluster.place(deployment(), {"a1": 3})
+    cluster.apply(budget())
+    wait_for(lambda: status()["currentHealthy"] == 3, "the budget's count", describe=status)
+    assert (status()["disruptionsAllowed"], status()["desiredHealthy"]) == (0, 0)
+    name = cluster.pods()[0]["metadata"]["name"]
+    path = cluster.api.path("pods", name, cluster.namespace, "eviction")
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    assert "disruption budget" in str(refusal(cluster.api.request, "POST", path, eviction))

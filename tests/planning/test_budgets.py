@@ -3,7 +3,7 @@ import pytest
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.model.selector import Selector
-from respread.planning.moves.budgets import held_for_good
+from respread.planning.moves.budgets import budget_status, held_for_good
 from tests.decode.wire_objects import decoded
 from tests.planning.builders import NAMESPACE, hosts, plan_for, reasons, zones
 
@@ -52,7 +52,7 @@ def test_an_eviction_goes_by_the_budgets_status_or_else_its_spec(budget, evicts)
 
 
 @pytest.mark.parametrize(
-    "budget", [{"min_available": 5}, {"allowed": 0, "healthy": 4, "desired": 0}]
+    "budget", [{"min_available": 5}, {"min_available": 0, "allowed": 0, "healthy": 4, "desired": 0}]
 )
 def test_no_surge_starts_whose_last_eviction_would_be_refused(budget):
     assert plan_for(hosts(4, 0).with_budget(**budget)).reason is Reason.DISRUPTION_BUDGET
@@ -100,4 +100,16 @@ def test_a_budget_that_its_controller_cannot_count_holds_every_move(strategy, co
     plan = plan_for(cluster)
     assert (plan.may_move, plan.reason) == (False, Reason.DISRUPTION_BUDGET)
     assert "jobs have no scale" in plan.message
+    assert held_for_good(cluster.snapshot, {"web-001": [budget]}) == {"web-001"}
+
+
+@pytest.mark.parametrize("strategy", ["Surge", "Evict"])
+@pytest.mark.parametrize("status", [{}, {"allowed": 0, "healthy": 4, "desired": 0}])
+def test_a_budget_with_no_limit_holds_every_move(strategy, status):
+    cluster = hosts(4, 0).with_rebalance(strategy=strategy).with_budget(**status)
+    plan = plan_for(cluster)
+    assert (plan.may_move, plan.reason) == (False, Reason.DISRUPTION_BUDGET)
+    assert "neither minAvailable nor maxUnavailable" in plan.message
+    budget = cluster.snapshot.budgets.find(NAMESPACE, "web")
+    assert budget_status(cluster.snapshot, budget) == (0, 4, 0)
     assert held_for_good(cluster.snapshot, {"web-001": [budget]}) == {"web-001"}

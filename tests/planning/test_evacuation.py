@@ -214,10 +214,10 @@ def test_the_room_that_a_replacement_makes_in_the_budget_unblocks_no_other_pod()
 
 
 def test_a_stored_plan_follows_the_budget():
-    cluster = draining(single()).with_budget(allowed=1, healthy=1, desired=0)
+    cluster = draining(single()).with_budget(min_available=0, allowed=1, healthy=1, desired=0)
     fleet = following(cluster)
     assert not fleet.group_plan(NAMESPACE, WEB).moves
-    cluster.with_budget(allowed=0, healthy=1, desired=1)
+    cluster.with_budget(min_available=1, allowed=0, healthy=1, desired=1)
     settle(fleet)
     assert fleet.group_plan(NAMESPACE, WEB).may_move
 

@@ -116,6 +116,11 @@ def test_a_starting_pod_is_not_waited_for_if_the_budget_would_still_hold_the_dra
     assert "may mend the skew" not in str(plan_for(in_mid_drain(unavailable=0)).blockers)
 
 
+def test_nor_is_it_waited_for_under_a_budget_with_no_limit():
+    cluster = in_mid_drain().with_budget(allowed=0, healthy=8, desired=0)
+    assert "may mend the skew" not in str(plan_for(cluster).blockers)
+
+
 def test_the_wait_goes_on_while_the_budget_has_yet_to_count_that_replacement():
     cluster = in_mid_drain().changing_pods(on="b2", ready_since=NOW)
     cluster.with_budget(max_unavailable=1, allowed=0, healthy=8, desired=8)

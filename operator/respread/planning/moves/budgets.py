@@ -24,8 +24,21 @@ def budget_status(snapshot: Snapshot, budget: Budget) -> BudgetStatus:
     pods = selected_by(snapshot, budget)
     healthy = sum(pod.ready and pod.live for pod in pods)
     desired = _desired(budget, _expected(snapshot, pods))
-    allowed = max(0, healthy - desired) if budget.allowed is None else budget.allowed
-    return BudgetStatus(allowed, healthy, desired)
+    spare = 0 if _sets_no_limit(budget) else max(0, healthy - desired)
+    return BudgetStatus(spare if budget.allowed is None else budget.allowed, healthy, desired)
+
+
+def unusable(budget: Budget) -> MoveBlocker | None:
+    """Whether the budget allows no disruption, however many of its pods are healthy."""
+    if budget.failure:
+        return _uncounted(budget)
+    if _sets_no_limit(budget):
+        return MoveBlocker(
+            Reason.DISRUPTION_BUDGET,
+            f"PodDisruptionBudget {budget.name} allows no disruption, as it has neither"
+            " minAvailable nor maxUnavailable; set one of them",
+        )
+    return None
 
 
 def held_for_good(snapshot: Snapshot, selecting: Mapping[str, Sequence[Budget]]) -> set[str]:
@@ -45,8 +58,8 @@ def held_for_good(snapshot: Snapshot, selecting: Mapping[str, Sequence[Budget]])
 def refuses_eviction(snapshot: Snapshot, pod: Pod, budgets: Sequence[Budget]) -> MoveBlocker | None:
     if len(budgets) != 1:
         return _overlapping(pod, budgets)
-    if budgets[0].failure:
-        return _uncounted(budgets[0])
+    if blocker := unusable(budgets[0]):
+        return blocker
     now = budget_status(snapshot, budgets[0])
     if now.allowed >= 1:
         return None
@@ -74,8 +87,8 @@ def refuses_surge(
     if len(budgets) != 1:
         return _overlapping(pod, budgets)
     budget = budgets[0]
-    if budget.failure:
-        return _uncounted(budget)
+    if blocker := unusable(budget):
+        return blocker
     now = budget_status(snapshot, budget)
     if now.healthy + change < now.desired:
         more = "add replicas" if isinstance(budget.min_available, int) else "get its pods Ready"
@@ -92,6 +105,10 @@ def refuses_surge(
             " spare; see its conditions",
         )
     return None
+
+
+def _sets_no_limit(budget: Budget) -> bool:
+    return budget.min_available is None and budget.max_unavailable is None
 
 
 def _uncounted(budget: Budget) -> MoveBlocker:
@@ -114,7 +131,7 @@ def _overlapping(pod: Pod, budgets: Sequence[Budget]) -> MoveBlocker | None:
 
 def _never_allows(snapshot: Snapshot, budget: Budget) -> bool:
     """Judges the budget by its spec, since its status can be older than a scale."""
-    if budget.failure:
+    if unusable(budget):
         return True
     pods = selected_by(snapshot, budget)
     expected = _expected(snapshot, pods)

@@ -12,7 +12,7 @@ from respread.model.objects import Budget, Pod
 from respread.model.reasons import Reason
 from respread.model.units import timestamp
 from respread.planning.moves.blockers import MoveBlocker, some
-from respread.planning.moves.budgets import budget_status, refuses_eviction, selected_by
+from respread.planning.moves.budgets import budget_status, refuses_eviction, selected_by, unusable
 from respread.planning.scheduler.topology import being_removed
 from respread.planning.solver.group_state import GroupState
 from respread.planning.workloads.protections import Protection
@@ -85,7 +85,7 @@ def _recovering_until(state: GroupState, budget: Budget) -> float | None:
     # New pods that are Ready count too, since the budget's status may be behind them.
     new = [pod for pod in pods if pod.created + _TIME_TO_START > state.now]
     healthy = len({pod.uid for pod in new} | {pod.uid for pod in pods if pod.ready})
-    if budget.failure or not new or healthy <= budget_status(state.snapshot, budget).desired:
+    if unusable(budget) or not new or healthy <= budget_status(state.snapshot, budget).desired:
         return None
     return min(pod.created for pod in new) + _TIME_TO_START
 
