@@ -115,6 +115,8 @@ class Preflight:
             yield "a placeholder's deletion", dry_runs.deletion_refusal(api, placeholder)
 
     def _note_revision(self, key: GroupKey) -> bool:
+        for deleted in [k for k in self._revisions if not self._context.fleet.governing_policy(*k)]:
+            del self._revisions[deleted]
         self._revisions[key] += 1
         if self._revisions[key] < MAX_REVISIONS:
             return False

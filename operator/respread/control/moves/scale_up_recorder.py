@@ -34,6 +34,8 @@ class ScaleUpRecorder:
         match change:
             case (Workload() as old, Workload() as new) if new.replicas > old.replicas:
                 self._scaled(new, old.replicas)
+            case (Workload() as deleted, None):
+                self._unexplained.pop((deleted.namespace, str(deleted.ref)), None)
             case (Hpa() as old_hpa, Hpa() as hpa) if _counts(old_hpa) != _counts(hpa):
                 self._reported(hpa)
 

@@ -1,8 +1,8 @@
 """Caches the leader's move records. Planning sees an edit at once, and `flush` stores it."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Callable
+from weakref import WeakValueDictionary
 
 import structlog
 from msgspec.structs import replace
@@ -23,7 +23,7 @@ class RecordCache:
         self._state = state
         self._records = state.snapshot.records
         self._stored: dict[GroupKey, Record] = {}
-        self._locks: dict[GroupKey, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks = WeakValueDictionary[GroupKey, asyncio.Lock]()  # only those in use
         self.unreadable: set[GroupKey] = set()
 
     async def load(self) -> None:
@@ -55,7 +55,7 @@ class RecordCache:
         self._state.remove(self.record(key))
 
     async def flush(self, key: GroupKey) -> None:
-        async with self._locks[key]:
+        async with self._locks.setdefault(key, asyncio.Lock()):
             record = self._records.find(*key)
             if key in self.unreadable or (record and record == self._stored.get(key)):
                 return
