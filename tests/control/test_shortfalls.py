@@ -1,9 +1,13 @@
 """When a workload that an eviction left short counts as whole again."""
 
 import pytest
+from msgspec.structs import replace
 
+from respread.control.moves import history
 from respread.control.reconcilers.shortfalls import is_over
+from respread.model.policy import Strategy
 from respread.model.records import Shortfall
+from tests.control.test_history import EMPTY, TIMEOUT, move_at
 from tests.planning.builders import LONG_AGO, NAMESPACE, NOW, Cluster, hosts, owner
 
 
@@ -43,3 +47,17 @@ def test_a_deployment_of_a_custom_owner_says_nothing_of_the_owners_own_pods(repl
     assert not is_over(cluster.snapshot, NAMESPACE, shortfall)
     cluster.with_pod("new", "n1", owner=custom, created=NOW)
     assert is_over(cluster.snapshot, NAMESPACE, shortfall)
+
+
+@pytest.mark.parametrize("known", [True, False], ids=["new record", "record of an earlier release"])
+def test_a_custom_owners_replacement_may_be_of_the_same_second_as_its_newest_pod(known):
+    custom = owner("CloneSet", "web", "example.com/v1")
+    cluster = Cluster().with_node("n1").with_pod("old", "n1", owner=custom, created=NOW)
+    uids = (cluster.pod("old").uid,) if known else ()
+    move = replace(
+        move_at(1), strategy=Strategy.EVICT, workload=custom, newest=NOW, newest_uids=uids
+    )
+    (shortfall,) = history.ended(EMPTY, move, TIMEOUT, 10, began=True).shortfalls
+    assert not is_over(cluster.snapshot, NAMESPACE, shortfall)
+    cluster.with_pod("new", "n1", owner=custom, created=NOW)
+    assert is_over(cluster.snapshot, NAMESPACE, shortfall) is known

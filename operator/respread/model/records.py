@@ -103,6 +103,7 @@ class Shortfall(Struct, frozen=True, kw_only=True, rename="camel"):
 
     workload: Owner
     newest: float = 0.0  # the move's: a pod created after this is a replacement
+    newest_uids: tuple[str, ...] = ()  # if set, so is any other pod of that second
     pod_uid: str = ""  # of the evicted pod, which a cache may still show as Ready
     unreplaced: bool = False  # the move saw no replacement at all
 

@@ -147,6 +147,7 @@ def ended(record: Record, move: Move, result: MoveResult, now: float, *, began: 
         shortfall = Shortfall(
             workload=move.workload,
             newest=move.newest,
+            newest_uids=move.newest_uids,
             pod_uid=move.pod_uid,
             unreplaced=move.replacement is None,
         )

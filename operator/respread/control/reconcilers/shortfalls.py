@@ -22,7 +22,14 @@ def is_over(snapshot: Snapshot, namespace: str, shortfall: Shortfall) -> bool:
     if children := replica_sets_of(snapshot, namespace, ref):
         return len(ready) >= sum(child.replicas for child in children)
     # A custom owner's replicas are not known, and neither is its deletion.
-    return not pods or any(pod.created > shortfall.newest for pod in ready)
+    return not pods or any(_is_new(pod, shortfall) for pod in ready)
+
+
+def _is_new(pod: Pod, shortfall: Shortfall) -> bool:
+    # An earlier release stored no UIDs.
+    if pod.created == shortfall.newest and shortfall.newest_uids:
+        return pod.uid not in shortfall.newest_uids
+    return pod.created > shortfall.newest
 
 
 class ShortfallTracker:
