@@ -82,6 +82,39 @@ def test_a_workload_that_can_spare_a_pod_is_evicted_instead():
     assert "HorizontalPodAutoscaler scaler" in plan.advice[-1]
 
 
+QUEUE = reading("queue", 85, "External", "Value")
+
+
+@pytest.mark.parametrize("strategy", ["Auto", "Surge"])
+@pytest.mark.parametrize("max_surge", [0, 1])
+def test_nothing_is_evicted_instead_if_the_hpa_would_count_the_terminating_pod(strategy, max_surge):
+    cluster = hosts(3, 0, 0, max_surge=max_surge).put(hpa(QUEUE))
+    plan = plan_for(cluster.with_rebalance(strategy=strategy))
+    assert (plan.may_move, plan.reason) == (False, Reason.SURGE_BLOCKED)
+    assert "strategy: Evict" in plan.message
+    assert plan_for(cluster.with_rebalance(strategy="Evict")).may_move
+
+
+def test_a_stateful_set_is_evicted_as_its_new_pod_waits_for_the_old_one():
+    cluster = hosts(3, 0, 0, kind="StatefulSet").put(hpa(QUEUE, workload="StatefulSet/web"))
+    assert plan_for(cluster).may_move
+
+
+def test_an_eviction_waits_for_an_earlier_pod_that_the_hpa_still_counts():
+    cluster = hosts(6, 0, 0, max_surge=0).put(hpa(LATENCY))
+    assert plan_for(cluster).may_move
+    assert not plan_for(with_a_draining_pod(cluster)).may_move
+
+
+def test_a_reading_that_frees_only_an_eviction_wakes_the_plan():
+    cluster = hosts(3, 0, 0).put(hpa(reading("memory", 85), QUEUE))
+    fleet = following(cluster, one_shot=True)
+    assert not fleet.group_plan(NAMESPACE, "Deployment/web").may_move
+    cluster.put(hpa(reading("memory", 85), replace(QUEUE, current=50)))
+    settle(fleet)
+    assert fleet.group_plan(NAMESPACE, "Deployment/web").may_move
+
+
 def test_nothing_is_evicted_while_the_hpa_is_scaling_up():
     plan = plan_for(hosts(3, 0, 0).put(hpa(reading("memory", 150))))
     assert (plan.may_move, plan.reason) == (False, Reason.WORKLOAD_BUSY)

@@ -1,9 +1,10 @@
-"""Keeps a surge from making a HorizontalPodAutoscaler add replicas."""
+"""Keeps a move from making a HorizontalPodAutoscaler add replicas."""
 
 from collections.abc import Iterator
 
 from respread.model.group import Member
 from respread.model.hpa import HPA_KIND, Hpa
+from respread.model.objects import Pod
 from respread.model.plan import PlannedMove
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
@@ -14,9 +15,11 @@ from respread.planning.workloads.hpas import (
     hpas_of,
     hpas_unreadable,
     lingering_pods,
+    raised_by_eviction,
     raised_by_surge,
     surges_of,
 )
+from respread.planning.workloads.owners import waits_for_its_name
 
 # An HPA is first looked at one sync period after it is made, which is 15 s by default.
 _FIRST_SYNC = 60.0
@@ -67,6 +70,17 @@ def hpa_obstacle(state: GroupState, member: Member) -> SurgeObstacle | None:
             return SurgeObstacle(f"{_title(hpas[0])} scaled it {change}", "raise that HPA's target")
         if hpas_unreadable(snapshot):
             return SurgeObstacle(f"{name} was scaled {change}, perhaps by an HPA", _GRANT)
+    return None
+
+
+def hpa_counts_evicted(state: GroupState, member: Member, pod: Pod) -> str | None:
+    """Says so if an eviction would raise an HPA just as a surge would."""
+    if member.workload is None or waits_for_its_name(pod):
+        return None
+    for hpa in hpas_of(state.snapshot, state.group.namespace, str(member.ref)):
+        raised = raised_by_eviction(state.snapshot, hpa, member.workload)
+        if raised and not raised.scaling_up:
+            return f"an eviction could raise {_title(hpa)}, which counts terminating pods"
     return None
 
 

@@ -9,7 +9,7 @@ from respread.model.plan import PlannedMove
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.planning.moves.blockers import MoveBlocker, SurgeObstacle, some
-from respread.planning.moves.hpa_obstacles import hpa_obstacle, hpa_wait
+from respread.planning.moves.hpa_obstacles import hpa_counts_evicted, hpa_obstacle, hpa_wait
 from respread.planning.moves.quotas import quota_refusal, quota_will_clear
 from respread.planning.moves.scheduler_views import stages
 from respread.planning.scheduler import fit
@@ -44,15 +44,16 @@ def choose_strategy(state: GroupState, move: PlannedMove) -> StrategyChoice:
     if obstacle.passing:
         message = f"the next surge waits for old pods to go: {obstacle.why}"
         return StrategyChoice(Strategy.SURGE, MoveBlocker(Reason.WORKLOAD_BUSY, message), obstacle)
+    harm = _cannot_spare_a_pod(member) or _gated(new) or hpa_counts_evicted(state, member, pod)
     if not state.may_evict:
         instead = f"; {obstacle.remedy}"
     elif wanted is Strategy.SURGE:
         remedy = "" if obstacle.remedy == ADD_A_REPLICA else f"{obstacle.remedy}, or "
         instead = f"; {remedy}set spec.rebalance.strategy to Auto"
-        if _cannot_spare_a_pod(member) or _gated(new):  # Auto would not evict either
+        if harm:  # Auto would not evict either
             instead = f"; {remedy}{_ACCEPT_THE_DIP}"
-    elif dip := _cannot_spare_a_pod(member) or _gated(new):
-        instead = f", and {dip}; {obstacle.remedy}, or {_ACCEPT_THE_DIP}"
+    elif harm:
+        instead = f", and {harm}; {obstacle.remedy}, or {_ACCEPT_THE_DIP}"
     else:
         return StrategyChoice(Strategy.EVICT, None, obstacle)
     message = f"pod {pod.name} cannot surge, as {obstacle.why}{instead}"

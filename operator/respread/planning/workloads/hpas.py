@@ -10,6 +10,8 @@ tolerance of 1. It finds the pods by the workload's selector, so a released pod 
 import math
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from respread.model import marks
 from respread.model.hpa import HPA_KIND, Hpa, Metric
 from respread.model.objects import Workload
@@ -129,8 +131,14 @@ def raised_by_surge(
     return None
 
 
+def raised_by_eviction(snapshot: Snapshot, hpa: Hpa, workload: Workload) -> Raise | None:
+    """Whether a Ready replacement beside its terminating pod would make the HPA add a replica."""
+    counting = replace(hpa, metrics=tuple(filter(_counts_terminating, hpa.metrics)))
+    return raised_by_surge(snapshot, counting, workload, [], lingering_pods(snapshot, hpa))
+
+
 def answers_alike(snapshot: Snapshot, old: Hpa, new: Hpa) -> bool:
-    """Whether the old and new HPA lead to the same decision on the workload's next surge."""
+    """Whether the old and new HPA lead to the same decision on the workload's next move."""
     name = scaled_by(snapshot, new)
     workload = snapshot.workloads.find(new.namespace, name)
     surges = surges_of(snapshot, new.namespace, name)
@@ -138,8 +146,9 @@ def answers_alike(snapshot: Snapshot, old: Hpa, new: Hpa) -> bool:
     def answer(hpa: Hpa) -> tuple[object, ...]:
         lingering = lingering_pods(snapshot, hpa)
         raised = workload and raised_by_surge(snapshot, hpa, workload, surges, lingering)
+        evicting = workload and raised_by_eviction(snapshot, hpa, workload)
         scaled = scaled_by(snapshot, hpa)
-        return scaled, hpa.max_replicas, hpa.synced, formula_digest([hpa]), raised
+        return scaled, hpa.max_replicas, hpa.synced, formula_digest([hpa]), raised, evicting
 
     return answer(old) == answer(new)
 
