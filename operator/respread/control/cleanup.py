@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
+from typing import TypeVar
 
 from respread.control.context import Context
 from respread.control.moves.executor import MoveExecutor
@@ -26,7 +27,9 @@ MOVES_TIMEOUT = 60.0
 MIN_READY_WAIT = 45.0
 # A watch that has failed is tried again within this time.
 WATCH_RETRY = LONGEST_PAUSE + 2.0
+RETRY_PAUSES = (0.5, 1.0, 2.0)
 
+T = TypeVar("T")
 Say = Callable[[str], None]
 
 
@@ -57,16 +60,18 @@ async def cleanup(
         undo.callback(setattr, api, "may_write", api.may_write)
         undo.push_async_callback(tasks.cancel)
         if watched is None:
-            await _check_namespace(api, namespace)
+            await retrying(lambda: _check_namespace(api, namespace))
             tasks.spawn(state.run())
         with _unless_namespace_is_deleted():
-            await (lease.take_over() if take_over else _acquire_lease(lease, namespace, say))
+            await retrying(
+                lease.take_over if take_over else lambda: _acquire_lease(lease, namespace, say)
+            )
             api.may_write = lambda: lease.held
             tasks.spawn(lease.keep())
         await _wait_synced(state)
         record_cache = RecordCache(RecordStore(api, namespace), state)
         undo.callback(record_cache.unload)
-        await record_cache.load()
+        await retrying(record_cache.load)
         fleet = Fleet(state.snapshot, Settings())
         state.listeners.append(fleet.note)
         undo.callback(state.listeners.remove, fleet.note)
@@ -75,6 +80,18 @@ async def cleanup(
         )
         context.stopping = "respread is being removed"
         await remove_all(context, say)
+
+
+async def retrying(step: Callable[[], Awaitable[T]]) -> T:
+    """Runs a step that is safe to repeat, and again after an error that may pass."""
+    for pause in RETRY_PAUSES:
+        try:
+            return await step()
+        except ApiError as error:
+            if not error.retryable:
+                raise
+        await asyncio.sleep(pause)
+    return await step()
 
 
 async def _check_namespace(api: Api, namespace: str) -> None:
@@ -103,9 +120,13 @@ def _unless_namespace_is_deleted() -> Iterator[None]:
 
 
 async def _wait_synced(state: ClusterState) -> None:
-    while not await state.wait_for(lambda: state.synced, WATCH_RETRY):
-        for watch in state.watches:
-            if watch.error:
+    """Gives up on a watch that fails again. One keeps its last error while it lists anew."""
+    while True:
+        failed = {watch: watch.error for watch in state.watches if watch.error}
+        if await state.wait_for(lambda: state.synced, WATCH_RETRY):
+            return
+        for watch, earlier in failed.items():
+            if watch.error and watch.error is not earlier:
                 raise watch.error
 
 
@@ -141,7 +162,7 @@ async def remove_all(context: Context, say: Say) -> None:
     if record_cache.unreadable:
         cause = record_cache.record(min(record_cache.unreadable)).backoff
         raise CleanupError(f"{'/'.join(min(record_cache.unreadable))}: {cause and cause.cause}")
-    await webhook.unregister(api)
+    await retrying(lambda: webhook.unregister(api))
     keys = [GroupKey(record.namespace, record.group) for record in snapshot.records.every()]
     moves = sum(len(record_cache.record(key).moves) for key in keys)
     unresolved = await _resolve_moves(context, keys)

@@ -47,6 +47,7 @@ class LeaderElector:
         self._on_contact = on_contact
         self._lease: Json | None = None
         self._changed = 0.0
+        self._deposing = False
         self._deadline = 0.0
 
     @property
@@ -107,11 +108,13 @@ class LeaderElector:
 
     async def take_over(self) -> None:
         """Take the Lease even from a running leader. Return once that one's writes have ended."""
-        while not await self.attempt():
+        while not await self.attempt() or self._deposing:
             with tolerating(409):
+                self._deposing = True  # If the write lands unanswered, the next call must wait.
                 await self._write()
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self.keep(), DURATION)
+                self._deposing = False
 
     async def keep(self) -> None:
         """Renews it, and returns once it can no longer be trusted."""

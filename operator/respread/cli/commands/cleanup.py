@@ -6,7 +6,7 @@ import click
 
 from respread.cli.commands.options import connection_options, operator_option
 from respread.cli.commands.session import run_with_api
-from respread.control.cleanup import CleanupError
+from respread.control.cleanup import CleanupError, retrying
 from respread.control.cleanup import cleanup as clean
 from respread.kube.client import Api
 from respread.kube.resources import pause
@@ -35,9 +35,9 @@ def cleanup(
     async def work(api: Api) -> None:
         await clean(api, operator_namespace, identity, _say, take_over=take_over)
         # Last, so that an operator that starts again after a failed cleanup is still paused.
-        if await HistoryStore(api, operator_namespace).clear():
+        if await retrying(HistoryStore(api, operator_namespace).clear):
             _say("Removed the history.")
-        if await pause.remove(api, operator_namespace):
+        if await retrying(lambda: pause.remove(api, operator_namespace)):
             _say("Removed the pause.")
 
     try:

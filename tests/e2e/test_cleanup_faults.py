@@ -1,0 +1,104 @@
+"""A cleanup outlasts a passing fault of the API server, and ends on a lasting one."""
+
+import asyncio
+import contextlib
+import time
+
+import pytest
+
+from respread.control.cleanup import cleanup
+from respread.control.state.cluster_state import ClusterState
+from respread.control.workqueue import Tasks
+from respread.kube import leader_election
+from respread.kube.client import Api, ApiError
+from respread.sandbox.audit import SYSTEM_NAMESPACE as SYSTEM
+
+
+@pytest.fixture(autouse=True)
+def _no_leader(cluster, installed):
+    cluster.api.delete("leases", "respread", SYSTEM)
+    cluster.cleanup.callback(cluster.api.delete, "leases", "respread", SYSTEM)
+
+
+def connected(cluster, proxy=None):
+    kubeconfig = cluster.sandbox.kubeconfig_for(SYSTEM, "respread", proxy and proxy.url)
+    return Api.connect(str(kubeconfig), None, "test")
+
+
+def lose_one_answer(api, method, words):
+    """The first such request reaches the server, and its answer is lost. Returns a log of that."""
+    raw, lost = api.raw, []
+
+    async def lossy(verb, path, *args, **options):
+        answer = await raw(verb, path, *args, **options)
+        if not lost and verb == method and words in path:
+            lost.append(path)
+            raise ApiError(0, "the connection was reset")
+        return answer
+
+    api.raw = lossy
+    return lost
+
+
+@contextlib.asynccontextmanager
+async def failed_watches(api, proxy):
+    proxy.cut()
+    state, tasks = ClusterState(api), Tasks()
+    tasks.spawn(state.run())
+    try:
+        assert await state.wait_for(lambda: all(watch.error for watch in state.watches), 30)
+        yield state
+    finally:
+        await tasks.cancel()
+
+
+@pytest.mark.parametrize("words", ["deployments", "leases", "configmaps", "mutatingwebhook"])
+def test_an_early_request_is_tried_again(cluster, words):
+    async def run():
+        async with connected(cluster) as api:
+            lost, said = lose_one_answer(api, "GET", words), []
+            await cleanup(api, SYSTEM, "test", said.append)
+            assert lost
+            assert said[-1].startswith("Resolved 0 moves")
+
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
+    cluster.api.apply(lease | {"metadata": {"name": "respread"}}, SYSTEM)
+    asyncio.run(run())
+
+
+def test_a_take_over_that_lands_unanswered_still_waits_for_the_deposed_leader(cluster, monkeypatch):
+    async def run():
+        async with connected(cluster) as api:
+            assert await leader_election.LeaderElector(api, SYSTEM, "leader").attempt()
+            lost, began = lose_one_answer(api, "PUT", "leases"), time.monotonic()
+            await cleanup(api, SYSTEM, "test", print, take_over=True)
+            assert lost
+            assert time.monotonic() - began > leader_election.DURATION
+
+    monkeypatch.setattr(leader_election, "DURATION", 8)
+    asyncio.run(run())
+
+
+def test_a_watch_that_failed_and_now_awaits_a_long_list_does_not_end_it(cluster, proxy):
+    async def run():
+        async with connected(cluster, proxy) as api, failed_watches(api, proxy) as state:
+            await api.bulk_turn.acquire()  # as a large cluster's list of pods does
+            proxy.restore()
+            asyncio.get_running_loop().call_later(8, api.bulk_turn.release)
+            await cleanup(api, SYSTEM, "test", print, watched=state)
+
+    asyncio.run(run())
+
+
+def test_a_watch_that_keeps_failing_ends_it(cluster, proxy):
+    async def run():
+        async with (
+            connected(cluster) as api,
+            connected(cluster, proxy) as cut_off,
+            failed_watches(cut_off, proxy) as state,
+            asyncio.timeout(30),
+        ):
+            await cleanup(api, SYSTEM, "test", print, watched=state)
+
+    with pytest.raises(ApiError, match="cannot reach"):
+        asyncio.run(run())
