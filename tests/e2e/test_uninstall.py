@@ -3,11 +3,14 @@
 import contextlib
 import json
 import ssl
+import time
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from respread.kube.resources.certificate import SECRET
 from respread.sandbox import Sandbox
 from respread.sandbox.audit import SYSTEM_NAMESPACE
 from respread.sandbox.binaries import tool
@@ -112,21 +115,26 @@ def status_of_post(url):
         return error.code
 
 
+def route_deletions(cluster, leader, follower):
+    """Have the follower answer. In a cluster, the Service picks either."""
+    index, url = uninstall_entry(cluster)
+    patch = {
+        "op": "add",
+        "path": f"/webhooks/{index}/clientConfig/url",
+        "value": url.replace(leader.webhook_url, follower.webhook_url),
+    }
+    cluster.api.patch(WEBHOOKS, "respread", [patch], how="json")
+
+
 @pytest.mark.parametrize("answering", ["leader", "follower"])
 def test_kubectl_delete_resolves_a_surge_and_removes_every_mark(fresh, pods, answering):
     fresh.sandbox.kubectl("apply", "-k", FULL)
     leader = pods.wait_leader()
     seen, originals = make_busy(fresh, cluster_policy=answering == "follower")
-    index, url = uninstall_entry(fresh)
-    if answering == "follower":  # In a cluster, the Service picks either.
+    uninstall_entry(fresh)
+    if answering == "follower":
         (follower,) = set(pods.running()) - {leader}
-        path = f"/webhooks/{index}/clientConfig/url"
-        patch = {
-            "op": "add",
-            "path": path,
-            "value": url.replace(leader.webhook_url, follower.webhook_url),
-        }
-        fresh.api.patch(WEBHOOKS, "respread", [patch], how="json")
+        route_deletions(fresh, leader, follower)
 
     # Neither a dry run nor a caller that lacks the registered path starts a cleanup.
     fresh.sandbox.kubectl("delete", "namespace", SYSTEM_NAMESPACE, "--dry-run=server")
@@ -138,6 +146,31 @@ def test_kubectl_delete_resolves_a_surge_and_removes_every_mark(fresh, pods, ans
     assert_removed(fresh, pods, seen, originals)
     (cleaner,) = [replica for replica in pods.operators if "Resolved" in replica.log_text()]
     assert (cleaner is leader) == (answering == "leader")
+
+
+def test_a_follower_cleans_up_just_after_the_certificate_is_replaced(fresh, pods):
+    fresh.sandbox.kubectl("apply", "-k", FULL)
+    leader = pods.wait_leader()
+    (follower,) = wait_for(lambda: set(pods.running()) - {leader}, "a follower")
+    follower.wait_ready()
+    _, old = uninstall_entry(fresh)
+    fresh.api.delete("secrets", SECRET, SYSTEM_NAMESPACE)
+    seen, originals = make_busy(fresh)  # A first policy brings the leader's review forward.
+    wait_for(lambda: uninstall_entry(fresh)[1] != old, "a new token")
+    route_deletions(fresh, leader, follower)
+
+    # Wrong tokens share one read of the Secret in a second, and do not keep the right one out.
+    follower.mark()
+    started = time.monotonic()
+    with ThreadPoolExecutor(20) as callers:
+        wrong = [f"{follower.webhook_url}/uninstall/{number:064}" for number in range(40)]
+        assert set(callers.map(status_of_post, wrong)) == {404}
+    reads = [request for request in follower.requests() if request.resource == "secrets"]
+    assert len(reads) <= time.monotonic() - started + 2
+
+    fresh.sandbox.kubectl("delete", "-k", FULL, "--timeout=120s")
+    assert_removed(fresh, pods, seen, originals)
+    assert "Resolved" in follower.log_text()
 
 
 def test_a_dead_operator_holds_up_no_deletion_and_cleanup_works_afterwards(fresh, pods):

@@ -4,7 +4,6 @@ kopf's server cannot take a renewed certificate, does not bound what it is sent,
 """
 
 import asyncio
-import hmac
 import ssl
 import tempfile
 import time
@@ -104,8 +103,7 @@ class WebhookServer:
 
     async def _review_deletion(self, request: web.Request) -> web.Response:
         """Always allows the deletion, but only once the cleanup has ended."""
-        certificate, given = self._registration.certificate, request.match_info["token"]
-        if not (certificate and given.isascii() and hmac.compare_digest(given, certificate.token)):
+        if not await self._registration.accepts(request.match_info["token"]):
             raise web.HTTPNotFound
         asked = await _read(request)
         warning = None if asked.dry_run else await self._uninstaller.before_deletion()

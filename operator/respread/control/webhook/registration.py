@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
@@ -24,6 +25,8 @@ log = structlog.get_logger()
 RESYNC_PERIOD = 60.0
 # API servers take a moment to follow a new configuration.
 PROPAGATION = 3.0
+# Any pod can send a wrong token, so all callers share one read of the Secret in this time.
+REREAD_PERIOD = 1.0
 
 
 class WebhookRegistration:
@@ -45,6 +48,9 @@ class WebhookRegistration:
         self._registered: set[str] | None = None
         self._due = asyncio.Event()
         self._lock = asyncio.Lock()
+        self._reread_lock = asyncio.Lock()
+        self._reread_at = 0.0
+        self._reread: Certificate | None = None
         self.certificate: Certificate | None = None
         state.listeners.append(self._note)
 
@@ -83,6 +89,21 @@ class WebhookRegistration:
             if await webhook.reached(self._api, namespace):
                 return None
         return f"the API server did not reach the webhook at {self._url or self._host}"
+
+    async def accepts(self, token: str) -> bool:
+        """Whether it is the uninstall token, which the leader may have changed a moment ago."""
+        if self.certificate and self.certificate.has_token(token):
+            return True
+        asked = time.monotonic()
+        async with self._reread_lock:
+            if self._reread_at < asked:
+                await asyncio.sleep(self._reread_at + REREAD_PERIOD - time.monotonic())
+                self._reread_at, self._reread = time.monotonic(), None
+                try:
+                    self._reread = await certificate.find(self._api, self._namespace)
+                except ApiError as error:
+                    log.warning("cannot check an uninstall token", cause=str(error))
+            return self._reread is not None and self._reread.has_token(token)
 
     def _note(self, change: Change) -> None:
         item = change.new or change.old

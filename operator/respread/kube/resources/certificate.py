@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import hmac
 import ipaddress
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -29,6 +30,9 @@ class Certificate(NamedTuple):
     def token(self) -> str:
         """A secret that all replicas share, and that does not give away the key."""
         return hashlib.sha256(self.key).hexdigest()
+
+    def has_token(self, given: str) -> bool:
+        return given.isascii() and hmac.compare_digest(given, self.token)
 
     def serves(self, host: str, now: datetime) -> bool:
         """Whether it is valid for the host, and not yet due for renewal."""
@@ -60,6 +64,11 @@ def issue(host: str, now: datetime, previous: Certificate | None = None) -> Cert
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
     return Certificate(cert, private, cert + (previous.cert if previous else b""))
+
+
+async def find(api: Api, namespace: str) -> Certificate | None:
+    secret = await api.find(f"/api/v1/namespaces/{namespace}/secrets/{SECRET}")
+    return _read(secret) if secret else None
 
 
 async def obtain(
