@@ -5,12 +5,13 @@ import contextlib
 import json
 from datetime import UTC, datetime, timedelta
 
+import pytest
 import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from respread.kube import client
+from respread.kube import client, credentials
 from respread.sandbox import Sandbox
 from respread.sandbox.api import Api
 from respread.sandbox.audit import SYSTEM_NAMESPACE
@@ -115,3 +116,25 @@ def test_a_connection_does_not_outlive_its_client_certificate(tmp_path):
         config["users"][0]["user"] = {"client-certificate": str(pair), "client-key": str(pair)}
         (tmp_path / "config").write_text(yaml.safe_dump(config))
         asyncio.run(renew(tmp_path / "config"))
+
+
+def test_a_new_certificate_authority_is_trusted_with_no_restart(sandbox, tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "MAX_AGE", 0.0)
+    authority = tmp_path / "ca.pem"
+    write_certificate(authority, ec.generate_private_key(ec.SECP256R1()), "CN=authority", 3600)
+    config = yaml.safe_load(sandbox.kubeconfig.read_text())
+    cluster = {"server": sandbox.server, "certificate-authority": str(authority)}
+    config["clusters"][0]["cluster"] = cluster
+    (kubeconfig := tmp_path / "config").write_text(yaml.safe_dump(config))
+
+    async def rotate():
+        async with client.Api.connect(str(kubeconfig), None, "test") as api, asyncio.timeout(20):
+            with pytest.raises(client.ApiError, match="CERTIFICATE_VERIFY_FAILED"):
+                await api.send("GET", "/api")
+            authority.write_bytes(sandbox.ca.read_bytes())
+            while True:
+                with client.tolerating(0):
+                    return await api.send("GET", "/api")
+                await asyncio.sleep(0.1)
+
+    assert asyncio.run(rotate())["kind"] == "APIVersions"

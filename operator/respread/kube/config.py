@@ -153,10 +153,7 @@ class Login:
         if not self.verify:
             tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
         elif credentials.authority:
-            try:
-                tls.load_verify_locations(cadata=credentials.authority.decode("ascii", "ignore"))
-            except (ssl.SSLError, ValueError) as error:
-                raise LoginError(f"the cluster's certificate authority is bad: {error}") from None
+            trust_authority(tls, credentials.authority)
         else:
             tls.load_default_certs()
             tls.load_verify_locations(requests.utils.DEFAULT_CA_BUNDLE_PATH)
@@ -198,6 +195,14 @@ class Login:
         cluster["server"] = server if "://" in server else f"http{'s' * secure}://{server}"
         namespace = str(context.get("namespace", "default"))
         return _Context(name, namespace, cluster, user, user_name, user_file, checked)
+
+
+def trust_authority(tls: ssl.SSLContext, authority: bytes) -> None:
+    """Makes new connections trust this authority too: `ssl` cannot take one away."""
+    try:
+        tls.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
+    except (ssl.SSLError, ValueError) as error:
+        raise LoginError(f"the cluster's certificate authority is bad: {error}") from None
 
 
 def present_certificate(tls: ssl.SSLContext, certificate: bytes) -> None:

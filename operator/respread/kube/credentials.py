@@ -8,7 +8,13 @@ from concurrent.futures import Future
 
 import structlog
 
-from respread.kube.config import Credentials, Login, LoginError, present_certificate
+from respread.kube.config import (
+    Credentials,
+    Login,
+    LoginError,
+    present_certificate,
+    trust_authority,
+)
 
 log = structlog.get_logger()
 
@@ -54,7 +60,10 @@ class FreshCredentials:
                     self._login.tls(renewed)  # a bad pair must not spoil the context in use
                     present_certificate(self.tls, renewed.certificate)
                     self._on_new_certificate()
-                self.current = renewed
+                previous, self.current = self.current, renewed
+                # Last, so that a bad authority does not keep a new token out.
+                if self._login.verify and renewed.authority not in (b"", previous.authority):
+                    trust_authority(self.tls, renewed.authority)
         except (LoginError, TimeoutError) as error:
             cause = str(error) or "no answer in time"
             log.warning("cannot read the credentials again; keeping the old ones", cause=cause)
