@@ -77,7 +77,8 @@ ADVICE = {
     ),
     Reason.SURGE_BLOCKED: Advice(
         "The replacement cannot start beside the old pod, and evicting first is ruled out: by "
-        "`strategy: Surge`, by a `maxUnavailable` of 0, or because it is the only Ready pod.",
+        "`strategy: Surge`, by a `maxUnavailable` of 0, because it is the only Ready pod, or "
+        "because that could raise an HPA.",
         "Remove the obstacle that the message names, such as a quota or a `maxSurge` of 0. If one "
         "pod fewer is acceptable for a while, set `rebalance.strategy: Evict`.",
     ),

@@ -12,7 +12,7 @@ from respread.model.objects import UnreadableKind
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.planning.fleet import Fleet
-from tests.planning.builders import NAMESPACE, NOW, hosts, owner, plan_for
+from tests.planning.builders import NAMESPACE, NOW, hosts, owner, plan_for, shape
 from tests.planning.test_fleet import following, settle
 
 UNREADABLE = UnreadableKind(name=HPA_KIND)
@@ -103,7 +103,44 @@ def test_a_stateful_set_is_evicted_as_its_new_pod_waits_for_the_old_one():
 def test_an_eviction_waits_for_an_earlier_pod_that_the_hpa_still_counts():
     cluster = hosts(6, 0, 0, max_surge=0).put(hpa(LATENCY))
     assert plan_for(cluster).may_move
-    assert not plan_for(with_a_draining_pod(cluster)).may_move
+    plan = plan_for(with_a_draining_pod(cluster))
+    assert (plan.may_move, plan.reason) == (False, Reason.WORKLOAD_BUSY)
+
+
+@pytest.mark.parametrize(
+    "scaler",
+    [
+        hpa(replace(QUEUE, current=150)),
+        hpa(replace(QUEUE, current=None), synced=False, created=NOW),
+    ],
+    ids=["scaling up", "new"],
+)
+def test_an_eviction_that_the_hpa_would_count_waits_as_a_surge_does(scaler):
+    plan = plan_for(hosts(3, 0, 0, max_surge=0).put(scaler))
+    assert (plan.may_move, plan.reason) == (False, Reason.WORKLOAD_BUSY)
+
+
+@pytest.mark.parametrize(
+    ("scaler", "grace"),
+    [
+        (hpa(QUEUE), 0),
+        (hpa(QUEUE, max_replicas=3), 30),
+        (hpa(QUEUE, scales_up=False), 30),
+        (hpa(reading("memory", 150)), 30),
+    ],
+    ids=["no grace period", "at its maximum", "scale-up disabled", "no Value metric"],
+)
+def test_an_eviction_that_cannot_raise_the_hpa_goes_ahead(scaler, grace):
+    cluster = hosts(3, 0, 0, max_surge=0, shape=shape(grace_seconds=grace)).put(scaler)
+    assert plan_for(cluster).may_move
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "ReplicaSet"])
+def test_the_remedy_for_a_counted_eviction_is_the_hpas_target(kind):
+    cluster = hosts(3, 0, 0, kind=kind, max_surge=0).put(hpa(QUEUE, workload=f"{kind}/web"))
+    assert "; raise that HPA's target for queue, or" in plan_for(cluster).message
+    cluster.put(hpa(replace(QUEUE, target=200), workload=f"{kind}/web"))
+    assert plan_for(cluster).may_move
 
 
 def test_a_reading_that_frees_only_an_eviction_wakes_the_plan():

@@ -11,6 +11,7 @@ from respread.model.reasons import Reason
 from respread.planning.moves.blockers import MoveBlocker, SurgeObstacle
 from respread.planning.solver.group_state import GroupState
 from respread.planning.workloads.hpas import (
+    counts_terminating,
     formula_digest,
     hpas_of,
     hpas_unreadable,
@@ -27,7 +28,7 @@ _GRANT = "grant the right to list and watch horizontalpodautoscalers"
 
 
 def hpa_wait(state: GroupState, member: Member) -> MoveBlocker | None:
-    """Blocks a surge while an HPA is in a passing state that is no reason to evict."""
+    """Blocks a move while an HPA is in a passing state that is no reason to evict."""
     snapshot, namespace, name = state.snapshot, state.group.namespace, str(member.ref)
     for hpa in hpas_of(snapshot, namespace, name):
         if not hpa.synced and (until := hpa.created + _FIRST_SYNC) > state.now:
@@ -73,14 +74,23 @@ def hpa_obstacle(state: GroupState, member: Member) -> SurgeObstacle | None:
     return None
 
 
-def hpa_counts_evicted(state: GroupState, member: Member, pod: Pod) -> str | None:
-    """Says so if an eviction would raise an HPA just as a surge would."""
-    if member.workload is None or waits_for_its_name(pod):
-        return None
+def hpa_counts_evicted(state: GroupState, member: Member, pod: Pod) -> bool:
+    """Whether an HPA could count the evicted pod beside its replacement, as it does in a surge."""
+    if waits_for_its_name(pod) or pod.shape.grace_seconds == 0:
+        return False
+    hpas = hpas_of(state.snapshot, state.group.namespace, str(member.ref))
+    return any(counts_terminating(metric) for hpa in hpas for metric in hpa.metrics)
+
+
+def hpa_eviction_harm(state: GroupState, member: Member) -> tuple[str, str] | None:
+    """Why such an eviction is ruled out for as long as the HPA stays as it is, and the remedy."""
     for hpa in hpas_of(state.snapshot, state.group.namespace, str(member.ref)):
-        raised = raised_by_eviction(state.snapshot, hpa, member.workload)
+        raised = member.workload and raised_by_eviction(state.snapshot, hpa, member.workload)
         if raised and not raised.scaling_up:
-            return f"an eviction could raise {_title(hpa)}, which counts terminating pods"
+            return (
+                f"an eviction could raise {_title(hpa)}, which counts terminating pods",
+                f"raise that HPA's target for {raised.metric}",
+            )
     return None
 
 

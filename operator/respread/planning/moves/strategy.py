@@ -9,7 +9,12 @@ from respread.model.plan import PlannedMove
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.planning.moves.blockers import MoveBlocker, SurgeObstacle, some
-from respread.planning.moves.hpa_obstacles import hpa_counts_evicted, hpa_obstacle, hpa_wait
+from respread.planning.moves.hpa_obstacles import (
+    hpa_counts_evicted,
+    hpa_eviction_harm,
+    hpa_obstacle,
+    hpa_wait,
+)
 from respread.planning.moves.quotas import quota_refusal, quota_will_clear
 from respread.planning.moves.scheduler_views import stages
 from respread.planning.scheduler import fit
@@ -44,7 +49,12 @@ def choose_strategy(state: GroupState, move: PlannedMove) -> StrategyChoice:
     if obstacle.passing:
         message = f"the next surge waits for old pods to go: {obstacle.why}"
         return StrategyChoice(Strategy.SURGE, MoveBlocker(Reason.WORKLOAD_BUSY, message), obstacle)
-    harm = _cannot_spare_a_pod(member) or _gated(new) or hpa_counts_evicted(state, member, pod)
+    harm, cure = _cannot_spare_a_pod(member) or _gated(new), obstacle.remedy
+    if not harm and hpa_counts_evicted(state, member, pod):
+        if found := hpa_eviction_harm(state, member):
+            harm, cure = found
+        elif wanted is Strategy.AUTO and (wait := hpa_wait(state, member)):
+            return StrategyChoice(Strategy.EVICT, wait, obstacle)
     if not state.may_evict:
         instead = f"; {obstacle.remedy}"
     elif wanted is Strategy.SURGE:
@@ -53,7 +63,7 @@ def choose_strategy(state: GroupState, move: PlannedMove) -> StrategyChoice:
         if harm:  # Auto would not evict either
             instead = f"; {remedy}{_ACCEPT_THE_DIP}"
     elif harm:
-        instead = f", and {harm}; {obstacle.remedy}, or {_ACCEPT_THE_DIP}"
+        instead = f", and {harm}; {cure}, or {_ACCEPT_THE_DIP}"
     else:
         return StrategyChoice(Strategy.EVICT, None, obstacle)
     message = f"pod {pod.name} cannot surge, as {obstacle.why}{instead}"

@@ -102,7 +102,7 @@ def lingering_pods(snapshot: Snapshot, hpa: Hpa) -> int:
     """Counts the terminating pods that the HPA still counts, other than a surge's own."""
     name = scaled_by(snapshot, hpa)
     workload = snapshot.workloads.find(hpa.namespace, name)
-    if workload is None or not any(map(_counts_terminating, hpa.metrics)):
+    if workload is None or not any(map(counts_terminating, hpa.metrics)):
         return 0
     moving = {move.pod_uid for move in surges_of(snapshot, hpa.namespace, name)}
     found = snapshot.select(hpa.namespace, workload.selector)
@@ -124,7 +124,7 @@ def raised_by_surge(
 
     without = max((recommended(metric, 0) for metric in hpa.metrics), default=replicas)
     for metric in hpa.metrics:
-        extra = len(surges) + 1 + (lingering if _counts_terminating(metric) else 0)
+        extra = len(surges) + 1 + (lingering if counts_terminating(metric) else 0)
         # Status does not say whether the reading was taken before the surges in flight began.
         if any(recommended(metric, extra, then) > without for then in (0, len(surges))):
             return Raise(metric.name, scaling_up=without > replicas)
@@ -133,8 +133,8 @@ def raised_by_surge(
 
 def raised_by_eviction(snapshot: Snapshot, hpa: Hpa, workload: Workload) -> Raise | None:
     """Whether a Ready replacement beside its terminating pod would make the HPA add a replica."""
-    counting = replace(hpa, metrics=tuple(filter(_counts_terminating, hpa.metrics)))
-    return raised_by_surge(snapshot, counting, workload, [], lingering_pods(snapshot, hpa))
+    counting = replace(hpa, metrics=tuple(filter(counts_terminating, hpa.metrics)))
+    return raised_by_surge(snapshot, counting, workload, [])
 
 
 def answers_alike(snapshot: Snapshot, old: Hpa, new: Hpa) -> bool:
@@ -203,7 +203,7 @@ def _recommendation(
     return math.ceil(ratio * counted)
 
 
-def _counts_terminating(metric: Metric) -> bool:
+def counts_terminating(metric: Metric) -> bool:
     """Whether its ratio is multiplied by all Ready pods, even those that are terminating."""
     return metric.source not in _PER_POD and metric.target_type == "Value"
 
