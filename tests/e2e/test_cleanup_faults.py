@@ -11,7 +11,13 @@ from respread.control.state.cluster_state import ClusterState
 from respread.control.workqueue import Tasks
 from respread.kube import leader_election
 from respread.kube.client import Api, ApiError
+from respread.model.history import HISTORY_LABEL
+from respread.model.pause import PAUSE_NAME
 from respread.sandbox.audit import SYSTEM_NAMESPACE as SYSTEM
+from respread.sandbox.runner import RESPREAD
+from tests.e2e.kit.moves import names
+from tests.e2e.kit.tripwire import Tripwire
+from tests.packaging.rendering import run as run_program
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +70,30 @@ def test_an_early_request_is_tried_again(cluster, words):
     lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
     cluster.api.apply(lease | {"metadata": {"name": "respread"}}, SYSTEM)
     asyncio.run(run())
+
+
+@pytest.mark.parametrize("cut", [True, False], ids=["connection lost", "refused"])
+def test_the_history_and_the_pause_go_though_their_deletions_fail_at_first(cluster, proxy, cut):
+    def fail(request):
+        if request["operation"] != "DELETE" or request["name"] not in faults:
+            return None
+        faults.remove(request["name"])
+        if cut:
+            proxy.cut()
+            proxy.restore()
+        return 503
+
+    stored = {"history-000001": {HISTORY_LABEL: "true"}, PAUSE_NAME: {}}
+    for name, labels in stored.items():
+        metadata = {"name": name, "labels": labels}
+        cluster.api.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}, SYSTEM)
+        cluster.cleanup.callback(cluster.api.delete, "configmaps", name, SYSTEM)
+    faults = 2 * list(stored)  # aiohttp itself repeats a deletion once if its connection is lost.
+    Tripwire(cluster).intercept = fail
+    kubeconfig = cluster.sandbox.kubeconfig_for(SYSTEM, "respread", proxy.url)
+    run_program(*RESPREAD, "cleanup", "--kubeconfig", kubeconfig)
+    assert not faults
+    assert not names(cluster.api.list("configmaps", SYSTEM)) & set(stored)
 
 
 def test_a_take_over_that_lands_unanswered_still_waits_for_the_deposed_leader(cluster, monkeypatch):
