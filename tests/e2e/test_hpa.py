@@ -8,6 +8,7 @@ from respread.sandbox.metrics_server import MetricsServer, hpa
 from respread.sandbox.objects import is_ready
 from tests.e2e.kit import ZONE, deployment, policy, rolling, wait_for
 from tests.e2e.kit.moves import stored_record
+from tests.e2e.kit.outcomes import evictions
 
 REQUESTS = {"cpu": "100m", "memory": "100Mi"}
 HPAS = "horizontalpodautoscalers"
@@ -49,6 +50,25 @@ def test_no_surge_starts_while_it_would_raise_a_memory_hpa(cluster, operator):
     metrics.usage = lambda pod: {"memory": "55Mi"}
     cluster.wait_spread("web", [1, 1, 1])
     assert (replicas(cluster), recorder.dip) == (3, 0)
+
+
+def test_no_pod_is_evicted_while_the_hpa_would_count_it_as_it_terminates(cluster, operator):
+    queue = {"metric": {"name": "queue"}, "target": {"type": "Value", "value": "100"}}
+    cluster.add_zones("ab")
+    cluster.place(deployment("web", soft=ZONE, strategy=rolling(1, 1)), {"a1": 3})
+    metrics = MetricsServer(cluster.sandbox, lambda pod: None, external={"queue": "85"})
+    cluster.cleanup.enter_context(metrics)
+    cluster.apply(hpa(min_replicas=3, spec={"metrics": [{"type": "External", "external": queue}]}))
+    metrics.wait_readings()
+    cluster.hold_termination()
+    cluster.apply(policy("web"))
+    blocked = cluster.wait_reason("web", "SurgeBlocked", timeout=30)
+    assert "an eviction could raise HorizontalPodAutoscaler web" in blocked["message"]
+    assert (replicas(cluster), evictions(operator)) == (3, [])
+
+    # What it has avoided.
+    cluster.apply(policy("web", rebalance={"strategy": "Evict"}))
+    wait_for(lambda: replicas(cluster) > 3, "the HPA to count the terminating pod")
 
 
 def test_a_workload_that_shares_its_cpu_load_surges(cluster, operator):

@@ -20,13 +20,11 @@ from respread.sandbox.waiting import wait_for
 Usage = Callable[[Object], Mapping[str, str] | None]
 
 _GROUP, _VERSION = "metrics.k8s.io", "v1beta1"
-_ROOT = f"/apis/{_GROUP}/{_VERSION}"
-_API_SERVICE = f"{_VERSION}.{_GROUP}"
+_EXTERNAL = f"external.{_GROUP}"
 _SERVICE = {"name": "metrics-server", "namespace": "kube-system"}
 _DISCOVERY = {
     "apiVersion": "v1",
     "kind": "APIResourceList",
-    "groupVersion": f"{_GROUP}/{_VERSION}",
     # The HPA controller needs no entry, and without one "pods" has a single meaning.
     "resources": [],
 }
@@ -37,17 +35,23 @@ class MetricsServer:
 
     `usage` is called for each Running pod at each reading, and may be replaced at any time. Its
     answer is the usage of the pod's first container. `readings` counts the lists served.
+    `external` has the values of External metrics by name, such as {"queue": "85"}.
     """
 
-    def __init__(self, sandbox: Sandbox, usage: Usage) -> None:
+    def __init__(
+        self, sandbox: Sandbox, usage: Usage, external: Mapping[str, str] | None = None
+    ) -> None:
         self.usage = usage
+        self._external = external or {}
         self.readings = 0
         self._sandbox = sandbox
         self._api = sandbox.api
 
     def __enter__(self) -> Self:
         with ExitStack() as undo:
-            self._register(self._listen(undo), undo)
+            port = self._listen(undo)
+            for group in (_GROUP, _EXTERNAL) if self._external else (_GROUP,):
+                self._register(group, port, undo)
             self._undo = undo.pop_all()
         return self
 
@@ -86,7 +90,7 @@ class MetricsServer:
         undo.callback(server.shutdown)
         return port
 
-    def _register(self, port: int, undo: ExitStack) -> None:
+    def _register(self, group: str, port: int, undo: ExitStack) -> None:
         spec = {"type": "ExternalName", "externalName": "localhost"}
         self._api.apply({"apiVersion": "v1", "kind": "Service", "metadata": _SERVICE, "spec": spec})
         undo.callback(self._api.delete, "services", _SERVICE["name"], _SERVICE["namespace"])
@@ -94,9 +98,9 @@ class MetricsServer:
             {
                 "apiVersion": "apiregistration.k8s.io/v1",
                 "kind": "APIService",
-                "metadata": {"name": _API_SERVICE},
+                "metadata": {"name": f"{_VERSION}.{group}"},
                 "spec": {
-                    "group": _GROUP,
+                    "group": group,
                     "version": _VERSION,
                     "service": _SERVICE | {"port": port},
                     "insecureSkipTLSVerify": True,
@@ -105,39 +109,48 @@ class MetricsServer:
                 },
             }
         )
-        undo.callback(self._unregister)
+        undo.callback(self._unregister, group)
 
         def availability() -> Object:
-            return condition(self._api.get("apiservices", _API_SERVICE), "Available")
+            return condition(self._api.get("apiservices", f"{_VERSION}.{group}"), "Available")
 
         wait_for(
             lambda: availability().get("status") == "True",
-            f"{_GROUP} to be available",
+            f"{group} to be available",
             describe=availability,
         )
 
-    def _unregister(self) -> None:
+    def _unregister(self, group: str) -> None:
         # A group that is listed but not served stops the deletion of every namespace.
-        self._api.delete("apiservices", _API_SERVICE)
+        self._api.delete("apiservices", f"{_VERSION}.{group}")
         wait_for(
-            lambda: all(g["name"] != _GROUP for g in self._api.request("GET", "/apis")["groups"]),
-            f"{_GROUP} to leave discovery",
+            lambda: all(g["name"] != group for g in self._api.request("GET", "/apis")["groups"]),
+            f"{group} to leave discovery",
         )
 
     def _answer(self, target: str) -> tuple[int, Object]:
         url = urlsplit(target)
-        if url.path == _ROOT:
-            return 200, _DISCOVERY
-        if not (found := re.fullmatch(f"{_ROOT}/namespaces/([^/]+)/pods", url.path)):
+        found = re.fullmatch(f"/apis/([^/]+)/{_VERSION}(?:/namespaces/([^/]+)/([^/]+))?", url.path)
+        if not found:
+            return 404, {}
+        group, namespace, name = found.groups()
+        version = f"{group}/{_VERSION}"
+        if not name:
+            return 200, _DISCOVERY | {"groupVersion": version}
+        if group == _EXTERNAL and name in self._external:
+            self.readings += 1
+            value = {"metricName": name, "timestamp": timestamp(), "value": self._external[name]}
+            return 200, {"apiVersion": version, "kind": "ExternalMetricValueList", "items": [value]}
+        if (group, name) != (_GROUP, "pods"):
             return 404, {}
         selector = parse_qs(url.query).get("labelSelector", [""])[0]
         try:
-            pods = self._api.list("pods", found[1], labels=selector, fields="status.phase=Running")
+            pods = self._api.list("pods", namespace, labels=selector, fields="status.phase=Running")
         except ApiError:
             return 503, {}
         items = [_reading(pod, used) for pod in pods if (used := self.usage(pod)) is not None]
         self.readings += 1
-        return 200, {"apiVersion": f"{_GROUP}/{_VERSION}", "kind": "PodMetricsList", "items": items}
+        return 200, {"apiVersion": version, "kind": "PodMetricsList", "items": items}
 
 
 def _reading(pod: Object, used: Mapping[str, str]) -> Object:
