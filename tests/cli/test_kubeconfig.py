@@ -188,6 +188,8 @@ def test_the_proxy_variables(tmp_path, monkeypatch, server, proxy):
         (config("a"), "b", "no context 'b'"),
         (config("a").replace("server", "sever"), None, "no server for cluster 'c'"),
         ("users: [{token: 'SECRET", None, "cannot read the kubeconfig .*line"),
+        ("users: [{token: *SECRET }]", None, "line 1: found undefined alias"),
+        ("users: [{token: !SECRET }]", None, "line 1: could not .* for the tag"),
         ("users: SECRET", None, "users: expected array"),
         (config("a", token="SECRET\nSECRET"), None, "not one line of text"),
         (config("a", token="SECRET", **{"as-groups": "a"}), None, "as-groups: expected array"),
@@ -196,7 +198,7 @@ def test_the_proxy_variables(tmp_path, monkeypatch, server, proxy):
         (config("a", exec={"apiVersion": "v", "command": "false"}), None, "plugin false failed"),
         (config("a", **{"auth-provider": {"name": "azure"}}), None, "azure auth-provider"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_errors_name_the_cause_and_no_secret(tmp_path, text, context, words):
     with pytest.raises(LoginError, match=words) as caught:

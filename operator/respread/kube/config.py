@@ -7,6 +7,7 @@ that loader merges files in another order than kubectl, and quotes secrets in it
 import contextlib
 import ipaddress
 import os
+import re
 import ssl
 import tempfile
 from functools import lru_cache
@@ -230,7 +231,9 @@ def _read(path: Path) -> _File:
         problem = error.strerror
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = f"cannot read the kubeconfig{line}: {error.problem}"
+        # An unquoted secret that starts with * or ! is taken for an alias or a tag, and quoted.
+        said = re.sub(r"(alias|tag) ['\"].*", r"\1", str(error.problem))
+        problem = f"cannot read the kubeconfig{line}: {said}"
     except yaml.YAMLError:
         problem = "it is not text"
     except (msgspec.ValidationError, RecursionError) as error:
