@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from respread.cli.input.lease import lease_path, operator_of, settings_on
+from respread.cli.input.lease import lease_path, operator_of
 from respread.cli.input.pause import read_pause
+from respread.kube.decode.ours import settings_on
 from respread.kube.reads import ReadError
 from respread.model import marks
 from respread.model.settings import Settings

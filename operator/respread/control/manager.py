@@ -22,6 +22,7 @@ from respread.control.webhook.mutator import PodMutator
 from respread.control.webhook.registration import WebhookRegistration
 from respread.control.workqueue import RetryLaterError, retry_pause
 from respread.kube.client import Api, ApiError
+from respread.kube.decode.ours import settings_on
 from respread.kube.leader_election import LeaderElector
 from respread.kube.resources import webhook
 from respread.kube.resources.history import HistoryStore
@@ -104,9 +105,9 @@ class Manager:
         return causes
 
     def leader_has_no_webhook(self) -> bool:
-        with contextlib.suppress(msgspec.DecodeError):
-            published = self.lease.annotation(marks.SETTINGS)
-            return not msgspec.json.decode(published, type=Settings).webhook
+        with contextlib.suppress(ValueError):
+            published = settings_on(self.lease.last_seen)
+            return published is not None and not published.webhook
         return False
 
     async def run(self) -> None:

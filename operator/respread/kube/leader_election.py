@@ -62,13 +62,13 @@ class LeaderElector:
     def renewed(self) -> str:
         return str(self._spec.get("renewTime") or "")
 
-    def annotation(self, name: str) -> str:
-        """Returns its value on the Lease as last seen, or an empty string."""
-        return str((self._lease or {}).get("metadata", {}).get("annotations", {}).get(name, ""))
+    @property
+    def last_seen(self) -> Json:
+        return self._lease or {}
 
     @property
     def _spec(self) -> Json:
-        return (self._lease or {}).get("spec") or {}
+        return self.last_seen.get("spec") or {}
 
     @property
     def _seconds_left(self) -> float:

@@ -6,9 +6,10 @@ import click
 
 from respread.cli.commands import options
 from respread.cli.commands.session import run_with_api
-from respread.cli.input.lease import lease_path, settings_on
+from respread.cli.input.lease import lease_path
 from respread.cli.output import terminal
 from respread.kube.client import Api, tolerating
+from respread.kube.decode.ours import settings_on
 from respread.kube.resources import pause
 
 

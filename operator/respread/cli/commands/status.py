@@ -11,12 +11,13 @@ import click
 import msgspec
 
 from respread.cli.commands import options
-from respread.cli.input.lease import Operator, lease_path, operator_of, settings_on
+from respread.cli.input.lease import Operator, lease_path, operator_of
 from respread.cli.input.pause import read_pause
 from respread.cli.output import terminal
 from respread.cli.output.pause_report import pause_report
 from respread.cli.output.status_report import StatusReport, status_report
 from respread.cli.output.status_text import status_lines
+from respread.kube.decode.ours import settings_on
 from respread.kube.reads import CLUSTER_POLICIES_PATH, Reader, ReadError, policies_path
 from respread.model import marks
 from respread.model.keys import is_cluster_policy, kind_and_name

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from respread.cli.input.cluster_policies import expand_cluster_policies
 from respread.cli.input.files import contents as files
 from respread.cli.input.files.limits import FileError
-from respread.cli.input.lease import settings_on
 from respread.cli.output.terminal import Failure, counted
 from respread.kube.decode import DecodeError
+from respread.kube.decode.ours import settings_on
 from respread.model import marks
 from respread.model.settings import Settings
 from respread.model.snapshot import Snapshot

@@ -1,4 +1,4 @@
-"""Decodes respread's own objects: policies, move records and the pause."""
+"""Decodes respread's own objects: policies, move records, the pause and the Lease's settings."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from respread.model.keys import qualified_name
 from respread.model.pause import MAX_REASON, Pause
 from respread.model.policy import InvalidPolicy, LabelSelector, Mode, Policy, Spec
 from respread.model.records import FORMAT, Record
+from respread.model.settings import Settings
 from respread.model.validation import SpecError, parse_spec
 
 T = TypeVar("T")
@@ -77,3 +78,12 @@ def pause(configmap: Mapping[str, Any]) -> Pause:
         return Pause(reason=f"its ConfigMap cannot be read: {cause(error)}"[:MAX_REASON])
     # `moment` gives 0 for a year that it cannot hold.
     return Pause(reason=data.get("reason", "")[:MAX_REASON], until=until or None)
+
+
+def settings_on(lease: Mapping[str, Any]) -> Settings | None:
+    """Raises ValueError if they are there and cannot be read."""
+    try:
+        text = ((lease.get("metadata") or {}).get("annotations") or {}).get(marks.SETTINGS)
+        return None if text is None else msgspec.json.decode(text, type=Settings)
+    except (msgspec.DecodeError, AttributeError, TypeError) as error:
+        raise ValueError(f"cannot read {marks.SETTINGS} on the operator's Lease: {error}") from None
