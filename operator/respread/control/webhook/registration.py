@@ -100,7 +100,7 @@ class WebhookRegistration:
                 await asyncio.sleep(self._reread_at + REREAD_PERIOD - time.monotonic())
                 self._reread_at, self._reread = time.monotonic(), None
                 try:
-                    self._reread = await certificate.find(self._api, self._namespace)
+                    self._reread = await self._obtain(may_issue=False)
                 except ApiError as error:
                     log.warning("cannot check an uninstall token", cause=str(error))
             return self._reread is not None and self._reread.has_token(token)
@@ -120,12 +120,16 @@ class WebhookRegistration:
             if isinstance(policy, Policy) and policy.enforcing
         )
 
+    async def _obtain(self, *, may_issue: bool) -> Certificate | None:
+        now = datetime.now(UTC)
+        return await certificate.obtain(
+            self._api, self._namespace, self._host, self.certificate, now, may_issue=may_issue
+        )
+
     async def _reconcile(self) -> None:
         async with self._lock:
-            leading, now = self._leading(), datetime.now(UTC)
-            found = await certificate.obtain(
-                self._api, self._namespace, self._host, self.certificate, now, may_issue=leading
-            )
+            leading = self._leading()
+            found = await self._obtain(may_issue=leading)
             self.certificate = found or self.certificate
             if leading and found:
                 self._registered = set(filter(self._needed_in, self._policies))

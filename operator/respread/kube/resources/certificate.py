@@ -66,11 +66,6 @@ def issue(host: str, now: datetime, previous: Certificate | None = None) -> Cert
     return Certificate(cert, private, cert + (previous.cert if previous else b""))
 
 
-async def find(api: Api, namespace: str) -> Certificate | None:
-    secret = await api.find(f"/api/v1/namespaces/{namespace}/secrets/{SECRET}")
-    return _read(secret) if secret else None
-
-
 async def obtain(
     api: Api,
     namespace: str,
