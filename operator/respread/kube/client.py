@@ -127,9 +127,13 @@ class Api:
         return self._transport.session(*middlewares)
 
     def _reconnect(self) -> None:
-        """Uses new connections from now on: an open one keeps its client certificate."""
-        for transport in (self._transport, self._bulk_transport):
-            transport.retire(transport.pool())
+        """Uses new connections from now on.
+
+        An open one keeps its client certificate. And if one is dead, all may be, and trying each
+        in turn would outlast the Lease.
+        """
+        self._transport.retire()
+        self._bulk_transport.retire()
 
     async def _sign(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
@@ -183,9 +187,8 @@ class Api:
                     raise ApiError.of(response.status, await response.read(), wait)
                 yield response
         except TimeoutError as error:
-            if transport.retire(pool):
-                other = self._transport if bulk else self._bulk_transport
-                other.retire(other.pool())
+            if transport.uses(pool):
+                self._reconnect()
                 self._on_silence()
             raise ApiError(0, f"{self.server} did not answer in time") from error
         except FencedError as error:

@@ -40,16 +40,14 @@ class Transport:
         self._pool = self._pool or self.session()
         return self._pool
 
-    def retire(self, pool: aiohttp.ClientSession) -> bool:
-        """Stops using a pool, and closes it later. Returns False if that was done already.
+    def uses(self, pool: aiohttp.ClientSession) -> bool:
+        return pool is self._pool
 
-        If one connection is dead, all may be, and trying each in turn would outlast the Lease.
-        """
-        if pool is not self._pool:
-            return False
-        self._pool = None
-        self._retired[pool] = asyncio.create_task(self._close_when_idle(pool))
-        return True
+    def retire(self) -> None:
+        """Stops using the current pool, and closes it later."""
+        if pool := self._pool:
+            self._pool = None
+            self._retired[pool] = asyncio.create_task(self._close_when_idle(pool))
 
     async def close(self) -> None:
         while self._retired:
