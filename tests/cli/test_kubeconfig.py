@@ -190,6 +190,10 @@ def test_the_proxy_variables(tmp_path, monkeypatch, server, proxy):
         ("users: [{token: 'SECRET", None, "cannot read the kubeconfig .*line"),
         ("users: [{token: *SECRET }]", None, "line 1: found undefined alias"),
         ("users: [{token: !SECRET }]", None, "line 1: could not .* for the tag"),
+        *(
+            (f"users: [{{token: !!{tag} SECRET }}]", None, "a value does not fit its !! tag")
+            for tag in ("int", "float", "bool", "timestamp")
+        ),
         ("users: SECRET", None, "users: expected array"),
         (config("a", token="SECRET\nSECRET"), None, "not one line of text"),
         (config("a", token="SECRET", **{"as-groups": "a"}), None, "as-groups: expected array"),
@@ -198,9 +202,9 @@ def test_the_proxy_variables(tmp_path, monkeypatch, server, proxy):
         (config("a", exec={"apiVersion": "v", "command": "false"}), None, "plugin false failed"),
         (config("a", **{"auth-provider": {"name": "azure"}}), None, "azure auth-provider"),
     ],
-    ids=range(14),
+    ids=range(18),
 )
 def test_errors_name_the_cause_and_no_secret(tmp_path, text, context, words):
     with pytest.raises(LoginError, match=words) as caught:
         authorization(write(tmp_path, text), context)
-    assert "SECRET" not in str(caught.value)
+    assert "SECRET" not in str(caught.value).upper()

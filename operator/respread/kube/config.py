@@ -238,6 +238,8 @@ def _read(path: Path) -> _File:
         problem = "it is not text"
     except (msgspec.ValidationError, RecursionError) as error:
         problem = cause(error)
+    except (ValueError, LookupError, AttributeError):  # from PyYAML, and they quote the value
+        problem = "a value does not fit its !! tag"
     raise LoginError(f"cannot use {path}: {problem}")
 
 
