@@ -15,6 +15,7 @@ from respread.model.history import HISTORY_LABEL
 from respread.model.pause import PAUSE_NAME
 from respread.sandbox.audit import SYSTEM_NAMESPACE as SYSTEM
 from respread.sandbox.runner import RESPREAD
+from tests.e2e.faults import throttled
 from tests.e2e.kit.moves import names
 from tests.e2e.kit.tripwire import Tripwire
 from tests.packaging.rendering import run as run_program
@@ -70,6 +71,32 @@ def test_an_early_request_is_tried_again(cluster, words):
     lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
     cluster.api.apply(lease | {"metadata": {"name": "respread"}}, SYSTEM)
     asyncio.run(run())
+
+
+def test_a_throttled_request_waits_for_as_long_as_the_server_asks(cluster):
+    sent, asked = [], []
+
+    async def run(throttle):
+        async with connected(cluster) as api:
+            raw = api.raw
+
+            async def timed(*args, **options):
+                sent.append(time.monotonic())
+                if asked:
+                    throttle.close()
+                try:
+                    return await raw(*args, **options)
+                except ApiError as error:
+                    asked.append(error.retry_after)
+                    raise
+
+            api.raw = timed
+            await cleanup(api, SYSTEM, "test", print)
+
+    with contextlib.ExitStack() as throttle:
+        throttle.enter_context(throttled(cluster, ["deployments", "pods/eviction"]))
+        asyncio.run(run(throttle))
+    assert sent[1] - sent[0] >= asked[0] >= 1
 
 
 @pytest.mark.parametrize("cut", [True, False], ids=["connection lost", "refused"])

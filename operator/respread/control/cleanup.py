@@ -12,7 +12,7 @@ from respread.control.reconcilers.gc import GarbageCollector, Marked
 from respread.control.state.cluster_state import ClusterState
 from respread.control.state.live_check import LAG
 from respread.control.state.record_cache import RecordCache
-from respread.control.workqueue import RetryLaterError, Tasks
+from respread.control.workqueue import RetryLaterError, Tasks, retry_pause
 from respread.kube.client import Api, ApiError
 from respread.kube.decode import KINDS
 from respread.kube.leader_election import LeaderElector
@@ -27,7 +27,7 @@ MOVES_TIMEOUT = 60.0
 MIN_READY_WAIT = 45.0
 # A watch that has failed is tried again within this time.
 WATCH_RETRY = LONGEST_PAUSE + 2.0
-RETRY_PAUSES = (0.5, 1.0, 2.0)
+RETRIES = 3
 
 T = TypeVar("T")
 Say = Callable[[str], None]
@@ -84,13 +84,13 @@ async def cleanup(
 
 async def retrying(step: Callable[[], Awaitable[T]]) -> T:
     """Runs a step that is safe to repeat, and again after an error that may pass."""
-    for pause in RETRY_PAUSES:
+    for failures in range(1, RETRIES + 1):
         try:
             return await step()
         except ApiError as error:
             if not error.retryable:
                 raise
-        await asyncio.sleep(pause)
+            await asyncio.sleep(retry_pause("carry on the cleanup", error, failures))
     return await step()
 
 
