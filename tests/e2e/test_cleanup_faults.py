@@ -11,8 +11,10 @@ from respread.control.state.cluster_state import ClusterState
 from respread.control.workqueue import Tasks
 from respread.kube import leader_election
 from respread.kube.client import Api, ApiError
+from respread.kube.resources.records import RecordStore, name_of
 from respread.model.history import HISTORY_LABEL
 from respread.model.pause import PAUSE_NAME
+from respread.model.records import Record
 from respread.sandbox.audit import SYSTEM_NAMESPACE as SYSTEM
 from respread.sandbox.runner import RESPREAD
 from tests.e2e.faults import throttled
@@ -121,6 +123,24 @@ def test_the_history_and_the_pause_go_though_their_deletions_fail_at_first(clust
     run_program(*RESPREAD, "cleanup", "--kubeconfig", kubeconfig)
     assert not faults
     assert not names(cluster.api.list("configmaps", SYSTEM)) & set(stored)
+
+
+def test_a_record_goes_though_its_deletion_fails_at_first(cluster):
+    def fail(request):
+        return faults.pop() if request["operation"] == "DELETE" and faults else None
+
+    async def run():
+        async with connected(cluster) as api:
+            await RecordStore(api, SYSTEM).save(record)
+            await cleanup(api, SYSTEM, "test", print)
+
+    record, faults = Record(namespace=cluster.namespace, group="Deployment/web"), [503]
+    name = name_of(record.namespace, record.group)
+    cluster.cleanup.callback(cluster.api.delete, "configmaps", name, SYSTEM)
+    Tripwire(cluster).intercept = fail
+    asyncio.run(run())
+    assert not faults
+    assert name not in names(cluster.api.list("configmaps", SYSTEM))
 
 
 def test_a_take_over_that_lands_unanswered_still_waits_for_the_deposed_leader(cluster, monkeypatch):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import TypeVar
 
 from respread.control.context import Context
@@ -177,7 +178,10 @@ async def remove_all(context: Context, say: Say) -> None:
     for key in spent:
         record_cache.forget(key)
     for key in keys:
-        await remover.attempt(f"the record of {'/'.join(key)}", record_cache.flush(key))
+        flush = partial(record_cache.flush, key)
+        # Once something is left, pauses for each record would only delay the report.
+        write = flush() if remover.failed else retrying(flush)
+        await remover.attempt(f"the record of {'/'.join(key)}", write)
 
     await context.state.wait_for(lambda: not remover.strays(), 5)
     strays = dict.fromkeys(sorted(remover.strays()), "nothing can take it back; delete it by hand")
