@@ -181,6 +181,20 @@ def test_the_proxy_variables(tmp_path, monkeypatch, server, proxy):
 
 
 @pytest.mark.parametrize(
+    "proxy",
+    ["me:SECRET@proxy:x", "me:SECRET#1@proxy:1", "me:[SECRET@proxy", "corp\\me:SECRET@proxy"],
+)
+@pytest.mark.parametrize("where", ["proxy-url", "https_proxy"])
+def test_a_proxy_that_is_no_url_is_not_quoted(tmp_path, monkeypatch, proxy, where):
+    text = config("a").replace("server:", f"{where}: http://{proxy}\n    server:")
+    monkeypatch.setenv(where, proxy)
+    monkeypatch.setenv("no_proxy", "exempt")
+    with pytest.raises(LoginError, match="the proxy is not a URL") as caught:
+        Login(write(tmp_path, text))
+    assert "SECRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
     ("text", "context", "words"),
     [
         ("", None, "no kubeconfig at"),

@@ -12,7 +12,9 @@ import ssl
 import subprocess
 import sys
 import threading
+import traceback
 
+import aiohttp
 import pytest
 import yaml
 
@@ -225,6 +227,33 @@ def test_a_proxy(reader_with, sandbox, tmp_path):
     with relay(sandbox, tunnel) as port:
         assert works(reader_with(proxy_url=f"http://127.0.0.1:{port}")) and ask(tmp_path)
     assert asked == [[b"CONNECT", f"127.0.0.1:{sandbox.port}".encode()]] * 2
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [(b"HTTP/1.1 407 Who are you\r\n\r\n", "407 Who are you"), (b"no HTTP\r\n\r\n", "no HTTP")],
+    ids=["a refusal", "no HTTP"],
+)
+def test_an_error_at_a_proxy_quotes_no_password(reader_with, tmp_path, answer, words):
+    class Proxy(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.recv(4096)
+            self.request.sendall(answer)
+
+    async def as_kopf_does():
+        async with Api.connect(str(tmp_path / "config"), None, "test") as api, api.session() as own:
+            await own.get(f"{api.server}/version")
+
+    with serving(Proxy) as port:
+        reader = reader_with(proxy_url=f"http://me:SECRET@127.0.0.1:{port}")
+        for call in (
+            lambda: works(reader),
+            lambda: ask(tmp_path),
+            lambda: asyncio.run(as_kopf_does()),
+        ):
+            with pytest.raises((ReadError, ApiError, aiohttp.ClientError), match=words) as caught:
+                call()
+            assert "SECRET" not in "".join(traceback.format_exception(caught.value, limit=0))
 
 
 def test_client_certificates_from_files_inline_and_from_a_plugin(reader_with, sandbox, tmp_path):

@@ -146,7 +146,12 @@ class Api:
             request.headers["Authorization"] = authorization
         request.headers.extend(self._credentials.current.impersonation)
         request.server_hostname = self._server_name
-        response = await send(request)
+        try:
+            response = await send(request)
+        except aiohttp.ClientResponseError as error:  # It quotes a proxy's URL, with any password.
+            said = " ".join(error.message.split())
+            where = " (at the proxy)" if isinstance(error, aiohttp.ClientHttpProxyError) else ""
+            raise aiohttp.ClientConnectionError(f"{error.status} {said}{where}") from None
         if response.status == 401:
             self._credentials.refresh(rejected=True)
         return response

@@ -131,7 +131,8 @@ class Login:
         self.server_name = chosen.checked.tls_server_name or None
         self.verify = not chosen.checked.insecure_skip_tls_verify
         self.compress = not chosen.checked.disable_compression
-        self.proxy = chosen.checked.proxy_url or _proxy_from_environment(self.server)
+        proxy = chosen.checked.proxy_url or _proxy_from_environment(self.server)
+        self.proxy = _proxy_url(proxy) if proxy else None
 
     def credentials(self) -> Credentials:
         """Reads the kubeconfig and any token file again, and runs any plugin."""
@@ -344,7 +345,16 @@ def _proxy_from_environment(server: str) -> str | None:
         with contextlib.suppress(ValueError):
             if url.hostname == "localhost" or ipaddress.ip_address(url.hostname or "").is_loopback:
                 return None
-        proxy = requests.utils.get_environ_proxies(server).get(url.scheme)
+        return requests.utils.get_environ_proxies(server).get(url.scheme)
     except ValueError as error:
         raise LoginError(f"the server {server} is not a URL: {error}") from None
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _proxy_url(proxy: str) -> str:
+    """Refuses a bad one here, as the HTTP clients' errors would quote its password."""
+    url = proxy if "://" in proxy else f"http://{proxy}"
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.hostname and parts.port != 0 and "\\" not in url:
+            return url
+    raise LoginError("the proxy is not a URL: check its port, and percent-encode any login in it")
