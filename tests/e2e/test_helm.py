@@ -89,3 +89,21 @@ def test_install_upgrade_uninstall_and_install_again(fresh, tmp_path):
 
     helm(fresh, "install", "respread", CHART)
     assert api.find("deployments", "respread", NAMESPACE)
+
+
+def test_the_service_sends_no_call_to_a_pod_that_has_no_webhook(fresh):
+    def ready_ports():
+        labels = "kubernetes.io/service-name=respread-webhook"
+        return [
+            [port["port"] for port in each["ports"] or []]
+            for each in fresh.api.list("endpointslices", NAMESPACE, labels=labels)
+            for endpoint in each["endpoints"] or []
+            if endpoint["conditions"]["ready"]
+        ]
+
+    fresh.nodes.add([node("a1", "a")])
+    fresh.add_namespace(NAMESPACE)
+    for served, ports in [("false", []), ("true", [9443])]:
+        values = f"webhook={served}"
+        helm(fresh, "upgrade", "--install", "respread", CHART, "--set", values, "--wait")
+        wait_for(lambda p=ports: ready_ports() == [p, p], values, 30, describe=ready_ports)

@@ -95,8 +95,11 @@ spec:
           ports:
             - name: metrics
               containerPort: 8080
+            {{- if ne (toString .Values.webhook) "false" }}
+            {{- /* The Service calls only pods with this port, which matters in a rollout. */}}
             - name: webhook
               containerPort: 9443
+            {{- end }}
           lifecycle:
             # The webhook is served until API servers have stopped sending calls to this pod.
             preStop:
