@@ -1,6 +1,8 @@
 """The webhook's registration and certificate, and what happens to pods when it does not answer."""
 
+import asyncio
 import base64
+import contextlib
 import socket
 import ssl
 from datetime import UTC, datetime, timedelta
@@ -8,6 +10,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from respread.control.state.cluster_state import ClusterState
+from respread.control.webhook import registration
+from respread.control.workqueue import Tasks
 from respread.kube.resources.certificate import LIFETIME, SECRET, issue
 from respread.kube.resources.webhook import PROBE_ANSWER, PROBE_POD
 from respread.sandbox.audit import SYSTEM_NAMESPACE
@@ -17,6 +22,8 @@ from tests.e2e.kit import ZONE, deployment, pod, policy, wait_for
 from tests.e2e.kit.moves import PREFERS_A, end_back_offs
 from tests.e2e.kit.outcomes import settle, steering_of_moves
 from tests.e2e.kit.proxy import Proxy
+from tests.e2e.test_cleanup_faults import connected
+from tests.planning.builders import NAMESPACE, zones
 
 CONFIGURATIONS = "mutatingwebhookconfigurations"
 INJECT = {"injectConstraints": "DoNotSchedule"}
@@ -207,6 +214,58 @@ def test_a_follower_is_still_trusted_after_the_secret_is_lost(cluster, start_ope
     wait_registered(cluster, cluster)
     assert cluster.api.find("secrets", SECRET, SYSTEM_NAMESPACE)
     assert served(cluster, follower)
+
+
+def test_a_follower_is_still_trusted_by_a_leader_that_never_saw_the_lost_secret(
+    cluster, start_operator
+):
+    leader = start_operator(identity="first")
+    cluster.apply(policy())
+    wait_registered(cluster, cluster)
+    follower = start_operator(identity="second")
+    leader.kill()
+    follower.freeze()  # so that it does not lead, however slow the restart is
+    cluster.api.delete("secrets", SECRET, SYSTEM_NAMESPACE)
+    other = elsewhere(cluster)
+    other.apply(policy())
+    leader.start()
+    wait_registered(cluster, cluster, other)
+    follower.thaw()
+    assert served(cluster, follower) != served(cluster, leader)
+
+
+def test_the_lost_certificate_is_trusted_only_for_a_while(cluster, start_operator, monkeypatch):
+    def bundle():
+        return base64.b64decode(hooks(cluster)[0]["clientConfig"]["caBundle"])
+
+    async def lead():
+        async with connected(cluster) as api, contextlib.AsyncExitStack() as stack:
+            state, tasks = ClusterState(api), Tasks()
+            stack.push_async_callback(tasks.cancel)
+            state.put(zones(1, 1).snapshot.policies.find(NAMESPACE, "web"))
+            leader = registration.WebhookRegistration(
+                api, state, SYSTEM_NAMESPACE, url, lambda: True
+            )
+            tasks.spawn(leader.run())
+            await asyncio.to_thread(wait_for, lambda: lost not in bundle(), "the trust to end")
+            assert bundle() == leader.certificate.cert
+
+    earlier = start_operator()
+    cluster.apply(policy())
+    wait_registered(cluster, cluster)
+    earlier.kill()
+    url, lost = earlier.webhook_url, bundle()
+    cluster.api.delete("secrets", SECRET, SYSTEM_NAMESPACE)
+    monkeypatch.setattr(registration, "RESYNC_PERIOD", 0.5)
+    asyncio.run(lead())
+
+
+def test_a_first_leader_gets_ready_with_no_configuration(cluster, start_operator):
+    operator = start_operator(wait=False)
+    operator.kill()
+    cluster.api.delete(CONFIGURATIONS, "respread")
+    cluster.api.delete("secrets", SECRET, SYSTEM_NAMESPACE)
+    operator.start()
 
 
 def test_a_providers_expression_is_not_fought_over(cluster, operator):

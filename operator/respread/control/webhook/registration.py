@@ -51,6 +51,7 @@ class WebhookRegistration:
         self._reread_lock = asyncio.Lock()
         self._reread_at = 0.0
         self._reread: Certificate | None = None
+        self._inherited, self._inherited_until = b"", 0.0
         self.certificate: Certificate | None = None
         state.listeners.append(self._note)
 
@@ -129,9 +130,15 @@ class WebhookRegistration:
     async def _reconcile(self) -> None:
         async with self._lock:
             leading = self._leading()
+            if leading and self.certificate is None:
+                # The Secret may be lost, while another replica serves it until its next resync.
+                self._inherited = await webhook.trusted(self._api)
+                self._inherited_until = time.monotonic() + 2 * RESYNC_PERIOD
             found = await self._obtain(may_issue=leading)
             self.certificate = found or self.certificate
             if leading and found:
+                if time.monotonic() < self._inherited_until and self._inherited not in found.bundle:
+                    found = found._replace(bundle=found.bundle + self._inherited)
                 self._registered = set(filter(self._needed_in, self._policies))
                 client = webhook.client_config(self._namespace, self._url, found.bundle)
                 await webhook.register(self._api, client, self._registered)

@@ -40,6 +40,15 @@ async def register_uninstall(api: Api, client: Json, namespace: str) -> None:
     await _update(api, UNINSTALL_NAME, lambda current: _uninstall_entry(client, namespace, current))
 
 
+async def trusted(api: Api) -> bytes:
+    """Return the certificates that API servers now accept from the webhook."""
+    hooks: list[Json] = []
+    with tolerating(403, 404):  # `register` reports it, and the replica still gets ready.
+        hooks = (await api.send("GET", CONFIGURATION)).get("webhooks") or []
+    ours = (hook for hook in hooks if hook["name"] in (NAME, UNINSTALL_NAME))
+    return base64.b64decode(next((hook["clientConfig"].get("caBundle", "") for hook in ours), ""))
+
+
 async def unregister(api: Api) -> None:
     with tolerating(404):
         for name in (NAME, UNINSTALL_NAME):
