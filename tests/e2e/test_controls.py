@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from respread.sandbox.audit import SYSTEM_NAMESPACE
-from respread.sandbox.builders import deployment, policy
+from respread.sandbox.builders import deployment, policy, stateful_set
 from respread.sandbox.install import manifests, park
 from respread.sandbox.runner import RESPREAD
 from respread.sandbox.waiting import wait_for
 from tests.cli.saved import run
 from tests.cli.test_controls import HOSTILE
-from tests.e2e.kit.moves import mid_surge, names, stored_record
-from tests.e2e.kit.outcomes import settle
+from tests.e2e.kit.moves import PREFERS_A, mid_surge, names, stored_record
+from tests.e2e.kit.outcomes import evictions, settle, steering_of_moves
 from tests.e2e.kit.readers import placeholders, pod_writes, wait_costs, wait_placeholders
 from tests.e2e.kit.tripwire import Tripwire, record_at
 from tests.e2e.kit.witness import wait_witness_moved
@@ -139,6 +139,37 @@ def test_pause_returns_only_once_a_move_that_was_starting_has_stopped(cluster, s
         pausing.result()
     settle(cluster, [2, 0], reason="Paused")
     assert pod_writes(operator) == []
+
+
+@pytest.mark.parametrize(("inject", "steering"), [("None", "Nominate"), ("DoNotSchedule", "None")])
+def test_a_pause_wastes_no_eviction_whose_pod_has_yet_to_come_back(
+    cluster, operator, inject, steering
+):
+    cluster.add_zones("ab")
+    cluster.place(stateful_set("web", affinity=PREFERS_A), {"a1": 4})
+    cluster.hold_termination()
+    cluster.apply(policy(prevent={"injectConstraints": inject}))
+    wait_for(lambda: steering_of_moves(operator) == [f"Evict, steering {steering}"], "the eviction")
+    paused = command(cluster, "pause")
+    assert (paused.returncode, paused.stderr) == (0, "")
+    wait_for(lambda: operator.metric("respread_paused") == 1, "the operator to know")
+    cluster.release_termination()
+    settle(cluster, [3, 1], reason="Paused")
+    assert len(evictions(operator)) == 1
+    succeeds(cluster, "resume")
+    settle(cluster, [2, 2])
+    assert len(evictions(operator)) == 2
+
+
+def test_a_pause_reopens_nodes_though_the_evicted_pod_has_yet_to_come_back(cluster, start_operator):
+    operator = start_operator(full=True)
+    cluster.add_zones("ab")
+    cluster.place(stateful_set("web", affinity=PREFERS_A), {"a1": 2})
+    cluster.hold_termination()
+    cluster.apply(policy(rebalance={"steering": "Cordon"}))
+    wait_for(lambda: steering_of_moves(operator) == ["Evict, steering Cordon"], "the eviction")
+    succeeds(cluster, "pause")
+    assert cluster.leftovers() == []
 
 
 def test_a_timed_pause_ends_by_itself_and_leaves_placeholders_and_costs(cluster, operator):

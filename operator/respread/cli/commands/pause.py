@@ -12,11 +12,13 @@ from respread.cli.commands import options
 from respread.cli.commands.session import run_with_api
 from respread.cli.input.lease import lease_path, operator_of
 from respread.cli.output import terminal
+from respread.control.state.live_check import live_pod
 from respread.kube.client import Api, tolerating
 from respread.kube.resources import pause as stored
 from respread.kube.resources.records import RecordStore
 from respread.model.pause import MAX_REASON, Pause
-from respread.model.records import Step
+from respread.model.policy import Strategy
+from respread.model.records import Move, Step
 
 LONGEST = 8760 * 3600
 STARTING_TIMEOUT = 10.0
@@ -63,7 +65,7 @@ async def _pause(api: Api, namespace: str, seconds: float | None, reason: str) -
         if lease is None:
             terminal.warn(f"no operator has run in {namespace}; see --operator-namespace")
         elif operator_of(lease, now).state == "Leading":
-            await _wait_for_starting_moves(RecordStore(api, namespace))
+            await _wait_for_starting_moves(api, RecordStore(api, namespace))
     terminal.show([f"respread is {wanted}. `respread resume` ends that."])
 
 
@@ -77,16 +79,25 @@ async def _server_time(api: Api) -> float:
     return time.time()
 
 
-async def _wait_for_starting_moves(store: RecordStore) -> None:
+async def _wait_for_starting_moves(api: Api, store: RecordStore) -> None:
     """Waits for moves that read the pause just before it was set to pass their first step."""
     deadline = time.monotonic() + STARTING_TIMEOUT
     while starting := [
         f"{record.namespace}/{move.pod}"
         for record in await store.moving_in(None)
         for move in record.moves
-        if move.step is Step.STARTING
+        if move.step is Step.STARTING and not await _only_waits(api, record.namespace, move)
     ]:
         if time.monotonic() > deadline:
             terminal.warn(f"the move of {starting[0]} was already starting, and has yet to stop")
             return
         await asyncio.sleep(0.2)
+
+
+async def _only_waits(api: Api, namespace: str, move: Move) -> bool:
+    """Whether the move has evicted its pod, and stays only to steer the replacement."""
+    if move.strategy is Strategy.EVICT and not move.closed:
+        with tolerating(403):
+            old = await live_pod(api, namespace, move.pod, move.pod_uid)
+            return not (old and old.live)
+    return False

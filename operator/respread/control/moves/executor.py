@@ -381,11 +381,11 @@ class MoveExecutor:
     def _check(self, late: str = "", *, by: float | None = None, overtime: float = 0.0) -> None:
         """End the move if it should not go on."""
         observed = self._observed
-        paused = "the operator is paused" if self._context.paused else None
+        paused = self._context.paused and not self._outlasts_a_pause()
         self._check_replacement()
         if (
             cause := self._context.stopping
-            or paused
+            or ("the operator is paused" if paused else None)
             or observed.interruption()
             or self._held()
             or self._scaling.interruption()
@@ -400,6 +400,12 @@ class MoveExecutor:
             raise _EndedError(
                 MoveResult(Outcome.TIMEOUT, cause, failed_on=observed.node_to_blame())
             )
+
+    def _outlasts_a_pause(self) -> bool:
+        """Whether the pod is evicted, and ending the move would only leave the next unsteered."""
+        move = self._observed.move
+        waiting = self._began and move.step is Step.STARTING
+        return waiting and not (self._observed.surging or move.closed)
 
     def _held(self) -> str | None:
         """Say which policy in Hold mode has taken the workload over, if one has."""
