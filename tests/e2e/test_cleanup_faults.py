@@ -156,6 +156,28 @@ def test_a_take_over_that_lands_unanswered_still_waits_for_the_deposed_leader(cl
     asyncio.run(run())
 
 
+def test_a_take_over_that_conflicts_with_its_own_first_try_still_waits(cluster, monkeypatch):
+    async def run():
+        async with connected(cluster) as api:
+            leader = leader_election.LeaderElector(api, SYSTEM, "leader")
+            assert await leader.attempt()
+            raw = api.raw
+
+            async def repeated(verb, *args, **options):  # as aiohttp does on a lost connection
+                if verb == "PUT":
+                    api.raw = raw
+                    await raw(verb, *args, **options)
+                return await raw(verb, *args, **options)
+
+            api.raw = repeated
+            await leader_election.LeaderElector(api, SYSTEM, "test").take_over()
+            assert not leader.held
+
+    monkeypatch.setattr(leader_election, "TRUSTED", 4.0)
+    monkeypatch.setattr(leader_election, "DURATION", 5)
+    asyncio.run(run())
+
+
 def test_a_watch_that_failed_and_now_awaits_a_long_list_does_not_end_it(cluster, proxy):
     async def run():
         async with connected(cluster, proxy) as api, failed_watches(api, proxy) as state:

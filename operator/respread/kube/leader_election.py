@@ -110,7 +110,8 @@ class LeaderElector:
         """Take the Lease even from a running leader. Return once that one's writes have ended."""
         while not await self.attempt() or self._deposing:
             with tolerating(409):
-                self._deposing = True  # If the write lands unanswered, the next call must wait.
+                # The write may land unanswered, or land and be repeated. So a 409 proves nothing.
+                self._deposing = True
                 await self._write()
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self.keep(), DURATION)
