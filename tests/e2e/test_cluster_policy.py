@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from respread.kube.resources.webhook import PROBE_ANSWER, PROBE_POD
 from respread.model import marks
 from respread.sandbox.install import install, manifests
 from tests.e2e.faults import assert_works, said, wait_said
@@ -153,8 +152,7 @@ def test_it_prewarms_keeps_costs_and_injects(cluster, operator):
     assert (seen.moves, seen.dip) == (2, 0)
 
     later = cluster.within(cluster.add_namespace(labels=COVERED))
-    probe = ("run", PROBE_POD, "--image=probe", "--dry-run=server")
-    wait_for(lambda: PROBE_ANSWER in later.kubectl(*probe, check=False).stderr, "the webhook")
+    later.wait_webhook()
     later.apply(deployment(replicas=1))
     (born,) = wait_for(later.pods, "a pod")
     assert [each["topologyKey"] for each in born["spec"]["topologySpreadConstraints"]] == [ZONE]

@@ -2,7 +2,6 @@
 
 import pytest
 
-from respread.kube.resources.webhook import PROBE_ANSWER, PROBE_POD
 from tests.e2e.kit import HOST, ZONE, deployment, policy, stateful_set, wait_for
 from tests.e2e.kit.moves import PREFERS_A
 from tests.e2e.kit.outcomes import evictions, settle
@@ -12,8 +11,7 @@ from tests.e2e.risk_cases import mounting, volume
 
 def inject(cluster, how, constraints=(ZONE,)):
     cluster.apply(policy(constraints=constraints, prevent={"injectConstraints": how}))
-    probe = ("run", PROBE_POD, "--image=probe", "--dry-run=server")
-    wait_for(lambda: PROBE_ANSWER in cluster.kubectl(*probe, check=False).stderr, "the webhook")
+    cluster.wait_webhook()
 
 
 def constraints_of(pod):

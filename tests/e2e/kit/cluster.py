@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 from respread.control.moves.undo import LOWEST_COST
 from respread.kube.client import Api
+from respread.kube.resources.webhook import PROBE_ANSWER, PROBE_POD
 from respread.model.marks import DELETION_COST
 from respread.sandbox import placing
 from respread.sandbox.audit import SYSTEM_NAMESPACE
@@ -196,6 +197,11 @@ class Cluster:
 
         what = f"{type} of policy {name_of(policy)} to be {' or '.join(reasons)}"
         return wait_for(reached, what, timeout, describe=lambda: self.status(policy))
+
+    def wait_webhook(self):
+        """Wait until the API server sends this namespace's new pods to the operator."""
+        probe = ("run", PROBE_POD, "--image=probe", "--dry-run=server")
+        wait_for(lambda: PROBE_ANSWER in self.kubectl(*probe, check=False).stderr, "the webhook")
 
     def leftovers(self):
         """Every mark of the operator's in the whole cluster, one line each."""
