@@ -13,6 +13,7 @@ from collections.abc import Callable
 from respread.control.context import Context
 from respread.control.moves import history, removal
 from respread.control.moves.concurrent_scaling import ConcurrentScaling
+from respread.control.moves.early_end import NEVER, EarlyEnd, EndedError
 from respread.control.moves.history import MoveResult
 from respread.control.moves.last_check import LastCheck
 from respread.control.moves.observed import ObservedMove, scaled_through
@@ -45,12 +46,6 @@ RECREATE_DELAY = 1.0
 QUICK_BINDING = 0.1
 COMPLETED = MoveResult(Outcome.COMPLETED)
 NOT_BEGUN = MoveResult(Outcome.INTERRUPTED, "it was cut off before it began")
-NEVER = float("inf")
-
-
-class _EndedError(Exception):
-    def __init__(self, result: MoveResult) -> None:
-        self.result = result
 
 
 class MoveExecutor:
@@ -76,6 +71,7 @@ class MoveExecutor:
         self._if_not_begun = NOT_BEGUN if resumed else None
         self._last_check = LastCheck(context, self._observed)
         self._began = False
+        self._early_end = EarlyEnd(context, self._observed, self._scaling, lambda: self._began)
         self._result: MoveResult | None = None
         if move.setback:
             self._result = MoveResult(Outcome.FAILED, move.setback)
@@ -119,7 +115,7 @@ class MoveExecutor:
                 await self._enforce_deadlines()
                 await self._progress.store()
                 await steps[observed.move.step]()
-        except _EndedError as ended:
+        except EndedError as ended:
             self._result = ended.result
         self._began = self._began or observed.begun
         result = self._result
@@ -142,7 +138,7 @@ class MoveExecutor:
         if observed.move.step is Step.PLACING:
             await self._steerer.enforce_deadline()
             if observed.replacement and not observed.replacement.node:
-                self._check(f"{observed.move.replacement} was not scheduled")
+                self._early_end.check(f"{observed.move.replacement} was not scheduled")
 
     async def _end_surge(self, result: MoveResult) -> MoveResult:
         """Undo the surge or, if a Ready pod has replaced the old one, finish it."""
@@ -184,7 +180,7 @@ class MoveExecutor:
         self._began = True
 
         def appeared() -> bool:
-            self._check_replacement()
+            self._early_end.check_replacement()
             if observed.refusal not in (None, outdated) and not observed.new_pod():
                 cause = f"{observed.move.owner} cannot make a replacement: {observed.refusal}"
                 if not observed.surging:
@@ -192,7 +188,7 @@ class MoveExecutor:
                     self._progress.stuck(cause)
                     return False
                 quota = "exceeded quota" in cause
-                raise _EndedError(MoveResult(Outcome.REFUSED, cause, no_room_to_surge=quota))
+                raise EndedError(MoveResult(Outcome.REFUSED, cause, no_room_to_surge=quota))
             return observed.new_pod() is not None
 
         await self._wait(appeared, "no replacement was made")
@@ -215,19 +211,19 @@ class MoveExecutor:
         if self._if_not_begun:
             shown = await context.state.wait_for(lambda: observed.begun, WATCH_SKEW)
             if not (shown or await self._eviction_landed()):
-                raise _EndedError(self._if_not_begun)
+                raise EndedError(self._if_not_begun)
             return
         # The record is stored by now. So either we see a pause, or `respread pause` sees this
         # move and waits for it.
         await context.refresh_pause()
-        self._check()
+        self._early_end.check()
         await self._steerer.prepare()
         await self._last_check.catch_up()
-        self._check()
+        self._early_end.check()
         if cause := self._steerer.why_reopen():
-            raise _EndedError(MoveResult(Outcome.REFUSED, cause, pause=5.0))
+            raise EndedError(MoveResult(Outcome.REFUSED, cause, pause=5.0))
         if cause := self._last_check.interruption():
-            raise _EndedError(MoveResult(Outcome.INTERRUPTED, cause))
+            raise EndedError(MoveResult(Outcome.INTERRUPTED, cause))
         old = observed.old
         assert old is not None
         if not observed.surging:
@@ -236,7 +232,7 @@ class MoveExecutor:
             if not (answer.error and answer.error.status == 500 and await self._eviction_landed()):
                 self._check_eviction(answer)
         elif not await pods.release(context.api, old, move.workload):
-            raise _EndedError(MoveResult(Outcome.REFUSED, f"{move.pod} changed", pause=1.0))
+            raise EndedError(MoveResult(Outcome.REFUSED, f"{move.pod} changed", pause=1.0))
         self._began = True
         how = f"{move.strategy}, steering {move.steering}"
         how += ", evacuating" if move.evacuation else ""
@@ -262,13 +258,13 @@ class MoveExecutor:
                 pause = max(answer.retry_after, 1.0)
             case _:
                 pause = None
-        raise _EndedError(MoveResult(Outcome.REFUSED, cause, pause))
+        raise EndedError(MoveResult(Outcome.REFUSED, cause, pause))
 
     async def _place(self) -> None:
         observed, move = self._observed, self._observed.move
         late = f"{move.replacement} was not scheduled"
         if observed.replacement and observed.replacement.gates:
-            self._check(late)
+            self._early_end.check(late)
         await self._steerer.steer(self._wait)
 
         def bound() -> bool:
@@ -295,9 +291,9 @@ class MoveExecutor:
         landed = self._context.snapshot.nodes.get(node)
         taint = deleting_taint(new, landed) if landed else None
         if taint and node == move.target:
-            self._check(overtime=NEVER)
+            self._early_end.check(overtime=NEVER)
             cause = f"{new.name} would be deleted from {node} for its taint {taint.key}"
-            raise _EndedError(MoveResult(Outcome.FAILED, cause, failed_on=node))
+            raise EndedError(MoveResult(Outcome.FAILED, cause, failed_on=node))
         lasts = landed and not (unavailable(landed) or taint)
         # Undoing an evacuation for the sake of skew would only hold the drain up.
         evacuated = move.evacuation and lasts and node != move.source
@@ -305,10 +301,10 @@ class MoveExecutor:
             await self._catch_up()
             if self._as_good(node):
                 break
-            self._check(overtime=NEVER)
+            self._early_end.check(overtime=NEVER)
             if fleet.plan(observed.namespace, move.policy):
                 cause = f"{move.replacement} landed on {node}, not on {move.target}"
-                raise _EndedError(MoveResult(Outcome.MISSED, cause))
+                raise EndedError(MoveResult(Outcome.MISSED, cause))
             await asyncio.sleep(WATCH_SKEW)  # A new leader cannot judge before it has planned.
 
     def _as_good(self, node: str) -> bool:
@@ -331,7 +327,7 @@ class MoveExecutor:
                 continue
             if (left := observed.available_at - self._context.clock()) <= 0:
                 break
-            self._check(overtime=observed.move.min_ready + 1)
+            self._early_end.check(overtime=observed.move.min_ready + 1)
             await self._context.state.notified(left)
         if observed.surging:
             self._progress.advance(Step.RETIRING)
@@ -343,12 +339,12 @@ class MoveExecutor:
         if await self._retirement.finish() is None:
             if not (self._retirement.replaced_by or observed.replacement):
                 cause = f"{observed.move.pod} has gone, and so has its replacement"
-                raise _EndedError(MoveResult(Outcome.INTERRUPTED, cause))
+                raise EndedError(MoveResult(Outcome.INTERRUPTED, cause))
             self._result = COMPLETED
             return
         # The replacement is no longer Ready.
         await self._context.state.wait_for(lambda: observed.available_at is None, WATCH_SKEW)
-        self._check()
+        self._early_end.check()
         self._progress.advance(Step.WARMING)
 
     async def _wait(self, done: Callable[[], bool], late: str, by: float | None = None) -> None:
@@ -360,10 +356,10 @@ class MoveExecutor:
                 await self._catch_up()
                 if observed.replacement:  # The record of a resumed move was ahead of the cache.
                     continue
-                self._check()
+                self._early_end.check()
                 cause = f"the replacement {observed.move.replacement} was deleted"
-                raise _EndedError(MoveResult(Outcome.FAILED, cause))
-            self._check(late, by=by)
+                raise EndedError(MoveResult(Outcome.FAILED, cause))
+            self._early_end.check(late, by=by)
             moments = (observed.move.deadline, by, await self._steerer.enforce_deadline())
             if not done():
                 await self._context.state.notified(
@@ -377,51 +373,6 @@ class MoveExecutor:
         live_check.workload(observed.namespace, scaled_through(move.workload, move.owner))
         live_check.node(move.target)
         await live_check.holds()
-
-    def _check(self, late: str = "", *, by: float | None = None, overtime: float = 0.0) -> None:
-        """End the move if it should not go on."""
-        observed = self._observed
-        paused = self._context.paused and not self._outlasts_a_pause()
-        self._check_replacement()
-        if (
-            cause := self._context.stopping
-            or ("the operator is paused" if paused else None)
-            or observed.interruption()
-            or self._held()
-            or self._scaling.interruption()
-        ):
-            raise _EndedError(MoveResult(Outcome.INTERRUPTED, cause))
-        if observed.available_at is None and any(s.step is Step.UNDOING for s in observed.siblings):
-            # A ReplicaSet drops unready pods first, so that undo could take this replacement.
-            raise _EndedError(MoveResult(Outcome.INTERRUPTED, "a move beside it was undone"))
-        if self._context.clock() >= min(observed.move.deadline + overtime, by or NEVER):
-            stuck = f": {observed.move.stuck}" if observed.move.stuck else ""
-            cause = f"{late or 'the move did not end'} in time{stuck}"
-            raise _EndedError(
-                MoveResult(Outcome.TIMEOUT, cause, failed_on=observed.node_to_blame())
-            )
-
-    def _outlasts_a_pause(self) -> bool:
-        """Whether the pod is evicted, and ending the move would only leave the next unsteered."""
-        move = self._observed.move
-        waiting = self._began and move.step is Step.STARTING
-        return waiting and not (self._observed.surging or move.closed)
-
-    def _held(self) -> str | None:
-        """Say which policy in Hold mode has taken the workload over, if one has."""
-        context, observed = self._context, self._observed
-        policies = context.snapshot.policies.on(observed.namespace).values()
-        holding = {p.name for p in policies if p.owning and not p.enforcing}
-        if not holding:
-            return None
-        name = context.fleet.governing_policy(observed.namespace, str(observed.move.workload))
-        return f"policy {name} holds {observed.move.workload}" if name in holding else None
-
-    def _check_replacement(self) -> None:
-        """End the move if the replacement's kubelet has given up on it, or keeps failing."""
-        if (pod := self._observed.failing()) and not self._observed.lost_target():
-            cause = f"{pod.name} failed on {pod.node}: {pod.failure}"
-            raise _EndedError(MoveResult(Outcome.FAILED, cause, failed_on=pod.node))
 
     def _finish(self, result: MoveResult) -> None:
         context, move, now = self._context, self._observed.move, self._context.clock()
