@@ -1,4 +1,4 @@
-"""Deleting the install with kubectl or Helm, on a control plane of its own that runs its pods."""
+"""Deleting or restarting the install, on a control plane of its own that runs its pods."""
 
 import contextlib
 import json
@@ -14,12 +14,13 @@ from respread.kube.resources.certificate import SECRET
 from respread.sandbox import Sandbox
 from respread.sandbox.audit import SYSTEM_NAMESPACE
 from respread.sandbox.binaries import tool
-from respread.sandbox.builders import pod
+from respread.sandbox.builders import pod, policy, stateful_set
 from respread.sandbox.install import install
 from respread.sandbox.runner import RESPREAD, Operator
 from tests.e2e.faults import wait_said
 from tests.e2e.kit import Cluster, budget, deployment, wait_for
-from tests.e2e.kit.moves import mid_surge, names, wait_steps
+from tests.e2e.kit.moves import PREFERS_A, mid_surge, names, wait_steps
+from tests.e2e.kit.outcomes import evictions, settle
 from tests.e2e.kit.pod_runner import PodRunner
 from tests.e2e.kit.proxy import Proxy
 from tests.e2e.kit.uninstall import installed_parts, placeholder_uids, warm_policy
@@ -202,6 +203,38 @@ def test_a_rollout_keeps_placeholders_and_helm_uninstall_removes_every_mark(fres
     helm(fresh, "uninstall", "respread")
     assert_removed(fresh, pods, seen, originals)
     assert len(fresh.list("spreadpolicies")) == 2
+
+
+def mid_eviction(cluster, pods):
+    """Install it, and have it evict a StatefulSet's pod that does not terminate."""
+    helm(cluster, "install", "respread", CHART, "--create-namespace", "--set", "replicas=1")
+    leader = pods.wait_leader()
+    cluster.add_zones("ab")
+    cluster.place(stateful_set("web", 2, affinity=PREFERS_A), {"a1": 2})
+    cluster.hold_termination()
+    cluster.apply(policy())
+    wait_for(lambda: evictions(leader), "the eviction")
+    return leader
+
+
+def test_a_rollout_wastes_no_eviction_whose_pod_has_yet_to_come_back(fresh, pods):
+    first = mid_eviction(fresh, pods)
+    fresh.sandbox.kubectl("-n", SYSTEM_NAMESPACE, "rollout", "restart", "deployment/respread")
+    wait_for(lambda: not first.running, "the first replica to stop")
+    second = pods.wait_leader()
+    fresh.wait_webhook()  # With no Service here, each leader registers a URL of its own.
+
+    fresh.release_termination()
+    settle(fresh, [1, 1])
+    assert (len(evictions(first)), evictions(second)) == (1, [])
+    assert fresh.events("MoveAbandoned") == []
+
+
+def test_a_scale_to_zero_leaves_no_move_for_a_leader_that_will_not_come(fresh, pods):
+    leader = mid_eviction(fresh, pods)
+    fresh.sandbox.kubectl("-n", SYSTEM_NAMESPACE, "scale", "deployment/respread", "--replicas=0")
+    wait_for(lambda: not leader.running, "the replica to stop")
+    assert fresh.api.list("configmaps", SYSTEM_NAMESPACE, labels="respread.io/moving=true") == []
 
 
 def test_a_surge_that_must_keep_both_pods_stops_helm_and_makes_kubectl_warn(fresh, pods):

@@ -47,6 +47,8 @@ class Context:
     clock: Callable[[], float] = time.time
     # Set when every move is to be resolved now; it says why.
     stopping: str | None = None
+    # Set with `stopping` if another leader will follow, which takes up what this one leaves.
+    handing_over: bool = False
     # Reads the pause from the API server into the snapshot.
     refresh_pause: Callable[[], Awaitable[None]] = _read_nothing
 

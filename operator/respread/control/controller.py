@@ -92,11 +92,11 @@ class SpreadController:
             await self._tasks.cancel()
             self._events.close()
 
-    async def resolve_moves(self, why: str) -> None:
-        """Finishes or undoes every move, and stores the records."""
+    async def resolve_moves(self, why: str, *, handing_over: bool) -> None:
+        """Finishes or undoes the moves that need not be left, and stores the records."""
         context = self._context
         keys = [GroupKey(r.namespace, r.group) for r in context.snapshot.records.every()]
-        context.stopping = why
+        context.stopping, context.handing_over = why, handing_over
         context.state.notify()
         await context.state.wait_for(lambda: not self.in_flight)
         await asyncio.gather(

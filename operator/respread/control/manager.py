@@ -28,11 +28,13 @@ from respread.kube.resources import webhook
 from respread.kube.resources.history import HistoryStore
 from respread.kube.resources.records import RecordStore
 from respread.model import marks
+from respread.model.objects import Workload
 from respread.model.settings import Settings
 from respread.planning.fleet import Fleet
 
 log = structlog.get_logger()
 
+STOPPING = "the operator is stopping"
 SHUTDOWN_TIMEOUT = 15.0  # well within the pod's grace period
 # While many workloads are changing, the changes to each within this time make one plan and status.
 DEBOUNCE = 1.0
@@ -133,11 +135,18 @@ class Manager:
         async with self._campaign_lock:
             yield
 
-    async def resolve_moves(self) -> None:
+    def deployment(self) -> Workload | None:
+        """Returns the operator's own Deployment, unless that is being deleted."""
+        found = self.state.snapshot.workloads.find(self.options.namespace, marks.OPERATOR)
+        return found if found and not found.terminating else None
+
+    async def resolve_moves(self, *, uninstalling: bool = False) -> None:
         if self._controller:
+            deployment = None if uninstalling else self.deployment()
+            handing_over = bool(deployment and deployment.replicas)
             try:
                 async with asyncio.timeout(SHUTDOWN_TIMEOUT):
-                    await self._controller.resolve_moves("the operator is stopping")
+                    await self._controller.resolve_moves(STOPPING, handing_over=handing_over)
             except (TimeoutError, ApiError, RetryLaterError):
                 log.warning("moves remain in flight; the next leader will resolve them")
 

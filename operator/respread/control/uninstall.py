@@ -19,7 +19,6 @@ from respread.control.manager import Manager
 from respread.kube.client import ApiError
 from respread.kube.leader_election import DURATION
 from respread.kube.resources.webhook import UNINSTALL_TIMEOUT
-from respread.model import marks
 
 log = structlog.get_logger()
 
@@ -37,10 +36,10 @@ class Uninstaller:
     async def run(self) -> None:
         manager = self._manager
         await manager.state.wait_for(lambda: manager.state.synced)
-        self._installed = self._deployment_stands()
+        self._installed = manager.deployment() is not None
         while await self._requested.wait():
             assert self._result is not None
-            await manager.resolve_moves()
+            await manager.resolve_moves(uninstalling=True)
             async with manager.campaign_suspended():
                 self._result.set_result(await self._clean_up(take_over=True))
                 # The rights go meanwhile. If the deletion fails instead, work starts again.
@@ -61,14 +60,9 @@ class Uninstaller:
 
     async def at_exit(self) -> None:
         """Clean up if the Deployment is being deleted, which a restart or a scale does not do."""
-        if self._installed and not self._deployment_stands() and self._result is None:
+        if self._installed and self._manager.deployment() is None and self._result is None:
             async with self._manager.campaign_suspended():
                 await self._clean_up(take_over=False)
-
-    def _deployment_stands(self) -> bool:
-        workloads = self._manager.state.snapshot.workloads
-        found = workloads.find(self._manager.options.namespace, marks.OPERATOR)
-        return found is not None and not found.terminating
 
     async def _clean_up(self, *, take_over: bool) -> str | None:
         manager, options = self._manager, self._manager.options

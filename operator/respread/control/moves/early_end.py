@@ -6,6 +6,7 @@ from respread.control.context import Context
 from respread.control.moves.concurrent_scaling import ConcurrentScaling
 from respread.control.moves.history import MoveResult
 from respread.control.moves.observed import ObservedMove
+from respread.control.moves.retirement import LeftInFlightError
 from respread.model.records import Outcome, Step
 
 NEVER = float("inf")
@@ -31,9 +32,11 @@ class EarlyEnd:
 
     def check(self, late: str = "", *, by: float | None = None, overtime: float = 0.0) -> None:
         """End the move if it should not go on."""
-        observed = self._observed
-        paused = self._context.paused and not self._outlasts_a_pause()
+        observed, awaiting = self._observed, self._awaits_evicted_pod()
         self.check_replacement()
+        if awaiting and self._context.handing_over:
+            raise LeftInFlightError
+        paused = self._context.paused and not awaiting
         if (
             cause := self._context.stopping
             or ("the operator is paused" if paused else None)
@@ -50,7 +53,7 @@ class EarlyEnd:
             cause = f"{late or 'the move did not end'} in time{stuck}"
             raise EndedError(MoveResult(Outcome.TIMEOUT, cause, failed_on=observed.node_to_blame()))
 
-    def _outlasts_a_pause(self) -> bool:
+    def _awaits_evicted_pod(self) -> bool:
         """Whether the pod is evicted, and ending the move would only leave the next unsteered."""
         move = self._observed.move
         waiting = self._began() and move.step is Step.STARTING
