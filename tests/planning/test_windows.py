@@ -1,5 +1,6 @@
 import random
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -55,6 +56,55 @@ def test_weeknights(now, is_open, change):
 )
 def test_daylight_saving(schedule, duration, now, is_open, change):
     assert window_state([Window(schedule, duration, BERLIN)], at(now)) == (is_open, at(change))
+
+
+@pytest.mark.parametrize(
+    ("zone", "clocks_change"),
+    [
+        (BERLIN, "2026-03-29T01:00Z"),
+        (BERLIN, "2026-10-25T01:00Z"),
+        # These skip or repeat midnight.
+        ("America/Santiago", "2025-09-07T04:00Z"),
+        ("America/Havana", "2025-11-02T05:00Z"),
+        # By half an hour.
+        ("Australia/Lord_Howe", "2025-04-05T15:00Z"),
+        ("Australia/Lord_Howe", "2025-10-04T15:30Z"),
+        # At a quarter to the hour.
+        ("Pacific/Chatham", "2025-04-05T14:00Z"),
+        ("Pacific/Chatham", "2025-09-27T14:00Z"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("schedule", "minutes", "hours"),
+    [
+        ("0 */2 * * 0", [0], range(0, 24, 2)),
+        ("50 * * * 0", [50], range(24)),
+        ("*/20 0,2 * * 0", [0, 20, 40], [0, 2]),
+        ("* 1,3 * * 0", range(60), [1, 3]),
+    ],
+)
+def test_a_wildcard_starts_whenever_the_wall_clock_matches(
+    zone, clocks_change, schedule, minutes, hours
+):
+    first = int(at(clocks_change)) // 60 - 240
+    walls = {
+        m: datetime.fromtimestamp(60 * m, ZoneInfo(zone)) for m in range(first - 5, first + 12000)
+    }
+    covered = {
+        minute + n
+        for minute, wall in walls.items()
+        if wall.minute in minutes and wall.hour in hours and wall.isoweekday() == 7
+        for n in range(5)
+    }
+    for now in range(first, first + 480, 7):
+        is_open, change = window_state([Window(schedule, "5m", zone)], 60 * now)
+        assert is_open == (now in covered)
+        assert change == 60 * next(m for m in walls if m > now and (m in covered) != is_open)
+
+
+def test_a_wildcard_in_an_hour_that_is_always_skipped_never_starts():
+    last_sunday_in_march = Window("* 2 * 3 0L", "1h", BERLIN)
+    assert window_state([last_sunday_in_march], at("2026-01-01T00:00Z")) == (False, None)
 
 
 def test_windows_that_overlap_or_touch_merge():
