@@ -52,6 +52,20 @@ def test_only_a_volume_that_outlasts_its_pod_keeps_the_replacement_in_its_zone(e
     assert (order(cluster).move.target, order(cluster).steering) == ("a2", steering)
 
 
+@pytest.mark.parametrize(
+    ("ephemeral", "steering"), [(True, Steering.NOMINATE), (False, Steering.NONE)]
+)
+def test_nor_does_an_ephemeral_volume_keep_it_from_another_moves_room(ephemeral, steering):
+    own = shape(spreads=(hard(HOSTNAME),), ephemeral_volumes=ephemeral)
+    cluster = zones((3, 0), 0, keys=(HOSTNAME,), kind="StatefulSet", shape=own)
+    for pod in cluster.pods():
+        cluster.with_volume(pod.name, "a", claim=f"{pod.name}-scratch" if ephemeral else None)
+    cluster.with_rebalance(allow=["PersistentVolumes"]).with_room("b1", 1)
+    cluster.with_workload("api", {"a1": 2}).with_policy("api", keys=[ZONE])
+    cluster.starting(plan_for(cluster, "api").moves[0], step=Step.STARTING, policy="api")
+    assert (order(cluster).move.target, order(cluster).steering) == ("a2", steering)
+
+
 def test_room_promised_to_others_does_not_keep_the_scheduler_off_a_node():
     cluster = hosts(3, 2, 0, 1).with_full("n1", "n4").with_room("n2", 1)
     cluster.with_workload("api", {"n1": 2, "n3": 1, "n4": 1}).with_policy("api", keys=[HOSTNAME])
