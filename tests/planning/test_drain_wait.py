@@ -84,6 +84,19 @@ def test_an_eviction_leaves_a_budget_that_has_just_recovered_to_a_drain(by):
     assert fleet.group_plan(NAMESPACE, WEB).may_move
 
 
+def test_each_pod_that_turns_ready_renews_that_wait_and_status_says_so():
+    cluster = just_recovered().with_cordoned("b1")
+    fleet = following(cluster)
+    for now in range(int(NOW), int(NOW) + 3600, 25):
+        cluster.changing_pods(on="a1", count=1, ready_since=now)
+        settle(fleet, now + 24)
+        plan = fleet.group_plan(NAMESPACE, WEB)
+        assert (plan.may_move, plan.reason) == (False, Reason.STABILIZING)
+        assert "A drain of b1 may be waiting for PodDisruptionBudget web" in plan.message
+    settle(fleet, now + 30)
+    assert fleet.group_plan(NAMESPACE, WEB).may_move
+
+
 def test_that_drain_may_be_after_another_workloads_pod():
     cluster = zones(4, 0, 0, labels=TIER).with_workload("api", {"b1": 1}, labels=TIER)
     cluster.with_budget(selector=Selector.of(TIER), max_unavailable=1).with_cordoned("b1")
