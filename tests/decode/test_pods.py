@@ -62,6 +62,14 @@ def test_protection_annotations(key, value, protects, until):
     assert (pod.protected_by, pod.protected_until) == (key if protects else None, until)
 
 
+@pytest.mark.parametrize(
+    "other", [marks.PROTECT, "descheduler.alpha.kubernetes.io/prefer-no-eviction"]
+)
+def test_a_mark_that_holds_a_drain_outranks_one_that_does_not(other):
+    pod = decoded("Pod", annotations={other: "true", "karpenter.sh/do-not-disrupt": "true"})
+    assert pod.protected_by == "karpenter.sh/do-not-disrupt"
+
+
 def test_a_lasting_protection_outranks_a_duration():
     notes = {"karpenter.sh/do-not-disrupt": "1m"}
     pod = decoded("Pod", {}, {"startTime": T0}, annotations=notes, labels={marks.PROTECT: "true"})

@@ -2,7 +2,7 @@
 
 import pytest
 
-from respread.model.marks import HOSTNAME, ZONE
+from respread.model.marks import HOSTNAME, PROTECT, ZONE
 from respread.model.reasons import Reason
 from respread.model.selector import Selector
 from respread.model.shape import Toleration
@@ -10,6 +10,7 @@ from tests.planning.builders import NAMESPACE, NOW, after, hosts, plan_for, shap
 from tests.planning.test_fleet import WEB, following, settle
 
 CANDIDATE = "DeletionCandidateOfClusterAutoscaler"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 DRAINS = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"]
 
 
@@ -88,8 +89,24 @@ def test_it_does_not_wait_for_a_drain_that_is_held_or_is_not_enough():
         return zones(*counts).with_taint("b1", DRAINS[1])
 
     assert plan_for(draining(3, 1, 1).with_budget(max_unavailable=0)).may_move
-    assert plan_for(draining(3, 1, 1).with_protected("b1")).may_move
+    assert plan_for(draining(3, 1, 1).changing_pods(on="b1", protected_by=DO_NOT_DISRUPT)).may_move
     assert plan_for(draining(5, 1, 1)).may_move
+
+
+@pytest.mark.parametrize("mark", [PROTECT, "descheduler.alpha.kubernetes.io/prefer-no-eviction"])
+def test_a_mark_that_no_autoscaler_reads_holds_no_drain(mark):
+    cluster = zones(3, 1, 1).with_taint("b1", DRAINS[1]).changing_pods(on="b1", protected_by=mark)
+    plan = plan_for(cluster)
+    assert (plan.may_move, plan.reason) == (False, Reason.WORKLOAD_BUSY)
+
+
+def test_a_timed_mark_holds_a_drain_until_it_ends():
+    cluster = zones(3, 1, 1).with_taint("b1", DRAINS[1]).with_rebalance(stabilization="0s")
+    cluster.changing_pods(on="b1", protected_by=DO_NOT_DISRUPT, protected_until=NOW + 60)
+    fleet = following(cluster)
+    assert fleet.group_plan(NAMESPACE, WEB).may_move
+    settle(fleet, NOW + 60)
+    assert fleet.group_plan(NAMESPACE, WEB).reason is Reason.WORKLOAD_BUSY
 
 
 def test_an_evacuation_waits_for_no_autoscaler():

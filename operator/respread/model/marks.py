@@ -33,6 +33,8 @@ DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 # Set by users, as an annotation or a label of a pod, a workload or a namespace.
 PROTECT = "respread.io/protect"
+# The descheduler's pod annotation, which we honour too.
+PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 
 # Pod label: a surge took this pod from its ReplicaSet. The value is the template hash it had.
 RELEASED = "respread.io/released"

@@ -28,7 +28,6 @@ from respread.model.shape import Requests, Shape
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 DO_NOT_EVICT = "karpenter.sh/do-not-evict"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
 
 # ErrImagePull is left out: ImagePullBackOff follows it, unless the next try succeeds at once.
 _CANNOT_PULL = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
@@ -44,7 +43,7 @@ class Annotations(Wire):
     do_not_disrupt: str = field(default="", name=DO_NOT_DISRUPT)
     do_not_evict: str = field(default="", name=DO_NOT_EVICT)
     safe_to_evict: str = field(default="", name=SAFE_TO_EVICT)
-    prefer_no_eviction: str | None = field(default=None, name=PREFER_NO_EVICTION)
+    prefer_no_eviction: str | None = field(default=None, name=marks.PREFER_NO_EVICTION)
     cost: str | None = field(default=None, name=marks.DELETION_COST)
     our_cost: str | None = field(default=None, name=marks.OUR_COST)
     mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
@@ -212,16 +211,17 @@ def _cost(text: str) -> int:
 def _protection(wire: WirePod) -> tuple[str | None, float | None]:
     """The mark that forbids a move, and until when. Others' marks are read as their tools do."""
     notes = wire.metadata.annotations
-    if is_protected(wire.metadata, notes.protect):
-        return marks.PROTECT, None
+    # Those that also hold a drain come first, since planning sees only one.
     if notes.do_not_evict == "true":
         return DO_NOT_EVICT, None
     if notes.safe_to_evict in ("false", "on-completion"):
         return SAFE_TO_EVICT, None
-    if notes.prefer_no_eviction is not None:
-        return PREFER_NO_EVICTION, None
     if notes.do_not_disrupt == "true":
         return DO_NOT_DISRUPT, None
+    if is_protected(wire.metadata, notes.protect):
+        return marks.PROTECT, None
+    if notes.prefer_no_eviction is not None:
+        return marks.PREFER_NO_EVICTION, None
     if notes.do_not_disrupt and (duration := _duration(notes.do_not_disrupt)):
         started = moment(wire.status.start_time, "status.startTime")
         ends = started and duration < _LONGEST_DURATION

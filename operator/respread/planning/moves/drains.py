@@ -8,6 +8,7 @@ directly.
 from collections.abc import Sequence
 from dataclasses import replace
 
+from respread.model import marks
 from respread.model.objects import Budget, Pod
 from respread.model.reasons import Reason
 from respread.model.units import timestamp
@@ -56,7 +57,7 @@ def awaited_evictions(state: GroupState, moves: int) -> MoveBlocker | None:
         return None
     leaving, deadlines = [], []
     for pod in state.group.pods:
-        if pod.node in draining and pod.live and not (pod.released or pod.protected_by):
+        if pod.node in draining and pod.live and not (pod.released or _holds_drain(pod, state.now)):
             budgets = state.budget_index.budgets(pod)
             if not refuses_eviction(state.snapshot, pod, budgets):
                 leaving.append(pod)
@@ -72,6 +73,13 @@ def awaited_evictions(state: GroupState, moves: int) -> MoveBlocker | None:
         " wait for the drain to end",
         min(deadlines, default=None),
     )
+
+
+def _holds_drain(pod: Pod, now: float) -> bool:
+    """Whether the pod has a mark in force that an autoscaler reads."""
+    if pod.protected_by in (None, marks.PROTECT, marks.PREFER_NO_EVICTION):
+        return False
+    return pod.protected_until is None or pod.protected_until > now
 
 
 def has_draining_pods(state: GroupState) -> bool:
