@@ -258,6 +258,18 @@ async def test_an_owner_that_may_reuse_the_name_is_given_the_grace_period(lead, 
     assert move.deadline - move.started == pytest.approx(timeout)
 
 
+@pytest.mark.parametrize(("mode", "timeout"), [("ReadWriteOnce", 2400), ("ReadWriteMany", 600)])
+@on_virtual_time
+async def test_a_volume_that_must_first_detach_is_given_the_grace_period(lead, mode, timeout):
+    cluster = skewed("Evict", allow=["PersistentVolumes"])
+    for pod in cluster.changing_pods(shape=shape(grace_seconds=1800)).pods():
+        cluster.with_volume(pod.name, mode=mode)
+    leader = lead(cluster).start_planning()
+    await sleep(1)
+    ((move,),) = (record.moves for record in leader.stored.values())
+    assert move.deadline - move.started == pytest.approx(timeout)
+
+
 @on_virtual_time
 async def test_a_rollouts_replica_set_is_read_before_an_eviction(lead, monkeypatch):
     read = []

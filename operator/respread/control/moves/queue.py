@@ -25,6 +25,7 @@ from respread.model.keys import GroupKey
 from respread.model.plan import GroupPlan, Order
 from respread.model.policy import InvalidPolicy, Policy, Strategy
 from respread.model.records import Move, Record
+from respread.planning.scheduler.claims import lasting_claims
 from respread.planning.workloads.owners import REPLACING_KINDS
 
 log = structlog.get_logger()
@@ -222,7 +223,9 @@ class MoveQueue:
         # Time in which the replacement must wait for the old pod to go is not its own.
         # Owners other than these may reuse the pod's name, as a StatefulSet does.
         at_once = pod.owner.kind in ("ReplicaSet", "ReplicationController")
-        waits = order.strategy is Strategy.EVICT and (not at_once or pod.shape.anti_affinity)
+        claims = (snapshot.claims.find(pod.namespace, name) for name in lasting_claims(pod))
+        in_the_way = pod.shape.anti_affinity or any(c and not c.multi_node for c in claims)
+        waits = order.strategy is Strategy.EVICT and (not at_once or in_the_way)
         return Move(
             id=secrets.token_hex(6),
             policy=policy.name,
