@@ -137,21 +137,22 @@ class WebhookRegistration:
             found = await self._obtain(may_issue=leading)
             self.certificate = found or self.certificate
             if leading and found:
-                if time.monotonic() < self._inherited_until and self._inherited not in found.bundle:
-                    found = found._replace(bundle=found.bundle + self._inherited)
+                bundle = found.to_trust(datetime.now(UTC))
+                if time.monotonic() < self._inherited_until and self._inherited not in bundle:
+                    bundle += self._inherited
                 self._registered = set(filter(self._needed_in, self._policies))
-                client = webhook.client_config(self._namespace, self._url, found.bundle)
+                client = webhook.client_config(self._namespace, self._url, bundle)
                 await webhook.register(self._api, client, self._registered)
-                await self._register_uninstall(found)
+                await self._register_uninstall(found.token, bundle)
 
-    async def _register_uninstall(self, served: Certificate) -> None:
+    async def _register_uninstall(self, token: str, bundle: bytes) -> None:
         """Ask to hear of the install's deletion, unless the operator runs outside the cluster."""
         deployment = self._workloads.find(self._namespace, marks.OPERATOR)
         if not (deployment and deployment.replicas):
             return
         # Any pod can reach the port, so only the API server is told the path.
-        path = f"{webhook.UNINSTALL_PATH}/{served.token}"
-        client = webhook.client_config(self._namespace, self._url, served.bundle, path)
+        path = f"{webhook.UNINSTALL_PATH}/{token}"
+        client = webhook.client_config(self._namespace, self._url, bundle, path)
         try:
             await webhook.register_uninstall(self._api, client, self._namespace)
         except ApiError as error:

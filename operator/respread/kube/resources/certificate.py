@@ -18,6 +18,9 @@ from respread.kube.client import Api, Json
 SECRET = "respread-webhook"
 LIFETIME = timedelta(days=365)
 RENEW_BEFORE = timedelta(days=120)
+BACKDATED = timedelta(hours=1)
+# Replicas follow a new certificate within a minute. The rest allows for clocks that differ.
+OVERLAP = timedelta(minutes=10)
 
 
 class Certificate(NamedTuple):
@@ -33,6 +36,11 @@ class Certificate(NamedTuple):
 
     def has_token(self, given: str) -> bool:
         return given.isascii() and hmac.compare_digest(given, self.token)
+
+    def to_trust(self, now: datetime) -> bytes:
+        """Returns the bundle, less the certificate before this one once no replica serves that."""
+        issued = x509.load_pem_x509_certificate(self.cert).not_valid_before_utc + BACKDATED
+        return self.bundle if now < issued + OVERLAP else self.cert
 
     def serves(self, host: str, now: datetime) -> bool:
         """Whether it is valid for the host, and not yet due for renewal."""
@@ -53,7 +61,7 @@ def issue(host: str, now: datetime, previous: Certificate | None = None) -> Cert
     name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"respread-{serial % 2**32:x}")])
     cert = (
         x509.CertificateBuilder(name, name, key.public_key(), serial)
-        .not_valid_before(now - timedelta(hours=1))
+        .not_valid_before(now - BACKDATED)
         .not_valid_after(now + LIFETIME)
         .add_extension(x509.SubjectAlternativeName([_general_name(host)]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
