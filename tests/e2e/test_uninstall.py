@@ -104,14 +104,15 @@ def uninstall_entry(cluster):
     return wait_for(found, "the webhook to be registered")
 
 
-def status_of_post(url):
+def status_of_post(url, **request):
     tls = ssl.create_default_context()
     tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     opener = urllib.request.build_opener(
         urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
     )
+    body = json.dumps({"request": {"uid": "1", **request}}).encode()
     try:
-        return opener.open(url, json.dumps({"request": {"uid": "1"}}).encode(), 30).status
+        return opener.open(url, body, 30).status
     except urllib.error.HTTPError as error:
         return error.code
 

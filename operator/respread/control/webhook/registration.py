@@ -135,15 +135,22 @@ class WebhookRegistration:
                 self._inherited = await webhook.trusted(self._api)
                 self._inherited_until = time.monotonic() + 2 * RESYNC_PERIOD
             found = await self._obtain(may_issue=leading)
-            self.certificate = found or self.certificate
             if leading and found:
-                bundle = found.to_trust(datetime.now(UTC))
-                if time.monotonic() < self._inherited_until and self._inherited not in bundle:
-                    bundle += self._inherited
-                self._registered = set(filter(self._needed_in, self._policies))
-                client = webhook.client_config(self._namespace, self._url, bundle)
-                await webhook.register(self._api, client, self._registered)
-                await self._register_uninstall(found.token, bundle)
+                await self._register(found)
+            self.certificate = found or self.certificate
+
+    async def _register(self, found: Certificate) -> None:
+        bundle = found.to_trust(datetime.now(UTC))
+        if time.monotonic() < self._inherited_until and self._inherited not in bundle:
+            bundle += self._inherited
+        # Until these writes succeed, API servers know only the certificate and token in use.
+        # So those stay, unless the new bundle would not trust them.
+        if not (self.certificate and self.certificate.cert in bundle):
+            self.certificate = found
+        self._registered = set(filter(self._needed_in, self._policies))
+        client = webhook.client_config(self._namespace, self._url, bundle)
+        await webhook.register(self._api, client, self._registered)
+        await self._register_uninstall(found.token, bundle)
 
     async def _register_uninstall(self, token: str, bundle: bytes) -> None:
         """Ask to hear of the install's deletion, unless the operator runs outside the cluster."""
