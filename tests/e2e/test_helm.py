@@ -103,7 +103,7 @@ def test_the_service_sends_no_call_to_a_pod_that_has_no_webhook(fresh):
 
     fresh.nodes.add([node("a1", "a")])
     fresh.add_namespace(NAMESPACE)
-    for served, ports in [("false", []), ("true", [9443])]:
+    for served, ports in [("false", []), ("true", [9443]), ("false", [])]:
         values = f"webhook={served}"
         helm(fresh, "upgrade", "--install", "respread", CHART, "--set", values, "--wait")
         wait_for(lambda p=ports: ready_ports() == [p, p], values, 30, describe=ready_ports)
