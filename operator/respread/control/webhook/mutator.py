@@ -59,7 +59,7 @@ class PodMutator:
         if pod.owner is None or pod.node:
             return {}
         moves = await self._moves_waiting_for(pod)
-        # The leader may have resumed before this replica, and its move counts on these changes.
+        # A move counts on these changes. It may outlast a pause, or its leader may have resumed.
         if (self._settings.paused or self._snapshot.pause) and not moves:
             return {}
         changes: Json = {}
