@@ -100,8 +100,10 @@ def test_a_mark_that_no_autoscaler_reads_holds_no_drain(mark):
     assert (plan.may_move, plan.reason) == (False, Reason.WORKLOAD_BUSY)
 
 
-def test_a_timed_mark_holds_a_drain_until_it_ends():
+@pytest.mark.parametrize("host_path", [False, True], ids=["its only protection", "one of two"])
+def test_a_timed_mark_holds_a_drain_until_it_ends(host_path):
     cluster = zones(3, 1, 1).with_taint("b1", DRAINS[1]).with_rebalance(stabilization="0s")
+    cluster.changing_pods(on="b1", shape=shape(host_path=host_path))
     cluster.changing_pods(on="b1", protected_by=DO_NOT_DISRUPT, protected_until=NOW + 60)
     fleet = following(cluster)
     assert fleet.group_plan(NAMESPACE, WEB).may_move

@@ -20,7 +20,7 @@ from respread.planning.moves.advice import move_advice
 from respread.planning.moves.avoidance import avoiding_failed_targets
 from respread.planning.moves.blockers import MoveBlocker, sentence
 from respread.planning.moves.contention import closed_target
-from respread.planning.moves.drains import awaited_evictions, without_draining_pods
+from respread.planning.moves.drains import awaited_evictions, ends_of_marks, without_draining_pods
 from respread.planning.moves.evacuees import Drain, drain_of, may_mend_the_skew, with_drain
 from respread.planning.moves.methods import METHODS, Method
 from respread.planning.moves.next_move import NextMove, allows_another_move, first_move
@@ -307,6 +307,7 @@ def _requeue_times(evaluation: Evaluation) -> Iterator[float | None]:
     yield from (held.until for held in evaluation.drain.blockers)
     if next_move := evaluation.next_move:
         yield from (held.until for held in (*next_move.holds, *next_move.avoided))
+        yield from ends_of_marks(state)
         yield guards.next_node_old_enough(state.view.topology, state.settings, state.now)
         for target in state.failed_targets.values():
             yield from (target.until, target.forgotten_at)

@@ -5,7 +5,7 @@ surge would also stop the drain: cluster-autoscaler refuses to evict a pod that 
 directly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from respread.model import marks
@@ -80,6 +80,12 @@ def _holds_drain(pod: Pod, now: float) -> bool:
     if pod.protected_by in (None, marks.PROTECT, marks.PREFER_NO_EVICTION):
         return False
     return pod.protected_until is None or pod.protected_until > now
+
+
+def ends_of_marks(state: GroupState) -> Iterator[float | None]:
+    """Yields when marks stop holding a drain. A pod's protection may name a cause that lasts."""
+    if draining := _draining(state):
+        yield from (pod.protected_until for pod in state.group.pods if pod.node in draining)
 
 
 def has_draining_pods(state: GroupState) -> bool:
