@@ -6,6 +6,7 @@ from respread.model.marks import HOSTNAME, PROTECT, ZONE
 from respread.model.reasons import Reason
 from respread.model.selector import Selector
 from respread.model.shape import Toleration
+from respread.model.snapshot import Snapshot
 from tests.planning.builders import NAMESPACE, NOW, after, hosts, plan_for, shape, zones
 from tests.planning.test_fleet import WEB, following, settle
 
@@ -159,3 +160,21 @@ def test_the_wait_ends_when_another_workloads_starting_pod_goes():
     assert plan_for(cluster).may_move
     settle(fleet)
     assert fleet.group_plan(NAMESPACE, WEB).may_move
+
+
+@pytest.mark.parametrize(
+    "status", [{}, {"allowed": 0, "healthy": 1, "desired": 1}], ids=["no status", "spent"]
+)
+@pytest.mark.parametrize("cordoned", [False, True], ids=["autoscaler", "cordon"])
+def test_a_budgets_pods_are_not_listed_for_each_pod_of_a_drain(monkeypatch, status, cordoned):
+    select, calls = Snapshot.select, []
+    monkeypatch.setattr(Snapshot, "select", lambda *args: calls.append(args) or select(*args))
+
+    def listings(draining):
+        cluster = zones(60, (draining, 30 - draining), 0).with_budget(max_unavailable=0, **status)
+        cluster.with_cordoned("b1") if cordoned else cluster.with_taint("b1", DRAINS[1])
+        calls.clear()
+        assert plan_for(cluster).moves
+        return len(calls)
+
+    assert listings(20) == listings(2)

@@ -1,13 +1,17 @@
 """Whether PodDisruptionBudgets will let a move end in an eviction."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from respread.model.objects import Budget, Pod
 from respread.model.reasons import Reason
 from respread.model.snapshot import Snapshot
 from respread.model.units import share
 from respread.planning.moves.blockers import MoveBlocker, some
+from respread.planning.workloads.budget_index import BudgetIndex
 from respread.planning.workloads.owners import top_owner
 
 
@@ -26,6 +30,16 @@ def budget_status(snapshot: Snapshot, budget: Budget) -> BudgetStatus:
     desired = _desired(budget, _expected(snapshot, pods))
     spare = 0 if _sets_no_limit(budget) else max(0, healthy - desired)
     return BudgetStatus(spare if budget.allowed is None else budget.allowed, healthy, desired)
+
+
+def counted_budgets(snapshot: Snapshot, index: BudgetIndex) -> Callable[[Pod], list[Budget]]:
+    """As `index.budgets`, for a loop over pods: a missing status is worked out only once."""
+
+    @cache
+    def counted(budget: Budget) -> Budget:
+        return replace(budget, **budget_status(snapshot, budget)._asdict())
+
+    return lambda pod: list(map(counted, index.budgets(pod)))
 
 
 def unusable(budget: Budget) -> MoveBlocker | None:

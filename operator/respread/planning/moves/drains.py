@@ -7,13 +7,20 @@ directly.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 from respread.model import marks
 from respread.model.objects import Budget, Pod
 from respread.model.reasons import Reason
 from respread.model.units import timestamp
 from respread.planning.moves.blockers import MoveBlocker, some
-from respread.planning.moves.budgets import budget_status, refuses_eviction, selected_by, unusable
+from respread.planning.moves.budgets import (
+    budget_status,
+    counted_budgets,
+    refuses_eviction,
+    selected_by,
+    unusable,
+)
 from respread.planning.scheduler.topology import being_removed
 from respread.planning.solver.group_state import GroupState
 from respread.planning.workloads.protections import Protection
@@ -28,9 +35,11 @@ def without_draining_pods(state: GroupState) -> GroupState:
     draining = _draining(state)
     if not draining:
         return state
+    budgets_of = counted_budgets(state.snapshot, state.budget_index)
     staying = {
         pod.name: Protection(
-            f"is on node {pod.node}, which an autoscaler is draining", _remedy(state, pod)
+            f"is on node {pod.node}, which an autoscaler is draining",
+            _remedy(state, pod, budgets_of(pod)),
         )
         for pod in state.group.pods
         if pod.node in draining and not state.movable.get(pod.name)
@@ -38,8 +47,7 @@ def without_draining_pods(state: GroupState) -> GroupState:
     return replace(state, movable={**state.movable, **staying})
 
 
-def _remedy(state: GroupState, pod: Pod) -> str:
-    budgets = state.budget_index.budgets(pod)
+def _remedy(state: GroupState, pod: Pod, budgets: Sequence[Budget]) -> str:
     if not refuses_eviction(state.snapshot, pod, budgets):
         return "wait for the drain to end"
     names = some(budget.name for budget in budgets)
@@ -55,13 +63,15 @@ def awaited_evictions(state: GroupState, moves: int) -> MoveBlocker | None:
     draining = _draining(state)
     if not draining or state.evacuating:
         return None
+    budgets_of = counted_budgets(state.snapshot, state.budget_index)
+    recovering_until = cache(partial(_recovering_until, state))
     leaving, deadlines = [], []
     for pod in state.group.pods:
         if pod.node in draining and pod.live and not (pod.released or _holds_drain(pod, state.now)):
-            budgets = state.budget_index.budgets(pod)
+            budgets = budgets_of(pod)
             if not refuses_eviction(state.snapshot, pod, budgets):
                 leaving.append(pod)
-            elif len(budgets) == 1 and (until := _recovering_until(state, budgets[0])):
+            elif len(budgets) == 1 and (until := recovering_until(budgets[0])):
                 leaving.append(pod)
                 deadlines.append(until)
     if len(leaving) < moves:

@@ -1,19 +1,20 @@
 """Decides which pods on cordoned nodes `rebalance.evacuate` moves, and says why the rest stay."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace as with_fields
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from respread.model.group import Group
-from respread.model.objects import Pod
+from respread.model.objects import Budget, Pod
 from respread.model.plan import Blocker
 from respread.model.policy import Evacuation, Steering
 from respread.model.reasons import Reason
 from respread.planning.moves.blockers import MoveBlocker, some
 from respread.planning.moves.budgets import (
     budget_status,
+    counted_budgets,
     held_for_good,
     refuses_eviction,
     refuses_surge,
@@ -65,16 +66,20 @@ def drain_of(state: GroupState) -> Drain:
     mode = state.group.policy.spec.rebalance.evacuate
     evacuees: list[Pod] = []
     blockers: list[MoveBlocker] = []
-    for pod in sorted(on_cordoned_nodes(state), key=lambda pod: pod.name):
+    pods = sorted(on_cordoned_nodes(state), key=lambda pod: pod.name)
+    if not pods:
+        return Drain()
+    budgets_of = counted_budgets(state.snapshot, state.budget_index)
+    for pod in pods:
         if pod.released or any(move.pod_uid == pod.uid for move in state.in_flight):
             continue
         # An autoscaler's drain needs no help, and a pod that is not Ready has nothing to lose.
         worth_it = pod.ready and not being_removed(state.snapshot.nodes[pod.node or ""])
-        if not ((mode is Evacuation.ALWAYS and worth_it) or _blocked(state, pod)):
+        budgets = budgets_of(pod)
+        if not ((mode is Evacuation.ALWAYS and worth_it) or _blocked(state, pod, budgets)):
             continue
-        blocker = _why_it_stays(state, pod)
+        blocker = _why_it_stays(state, pod, budgets)
         if mode is Evacuation.NEVER:  # With evacuation on, the move's own checks say this.
-            budgets = state.budget_index.budgets(pod)
             blocker = blocker or refuses_surge(
                 state.snapshot, pod, budgets, expected_health_change(state)
             )
@@ -123,9 +128,8 @@ def may_mend_the_skew(state: GroupState, solution: Solution) -> bool:
     return drained.objective_after[1:] <= solution.objective_after
 
 
-def _blocked(state: GroupState, pod: Pod) -> bool:
+def _blocked(state: GroupState, pod: Pod, budgets: Sequence[Budget]) -> bool:
     """Whether a budget refuses the pod's eviction, other than through our moves in flight."""
-    budgets = state.budget_index.budgets(pod)
     if len(budgets) == 1:
         status = budget_status(state.snapshot, budgets[0])
         if not pod.ready:
@@ -139,7 +143,7 @@ def _blocked(state: GroupState, pod: Pod) -> bool:
     return refuses_eviction(state.snapshot, pod, budgets) is not None
 
 
-def _why_it_stays(state: GroupState, pod: Pod) -> MoveBlocker | None:
+def _why_it_stays(state: GroupState, pod: Pod, budgets: Sequence[Budget]) -> MoveBlocker | None:
     stays = f"pod {pod.name} stays on cordoned node {pod.node}"
     if protection := state.movable.get(pod.name):
         message = f"{stays}, as it {protection.why}; {protection.remedy}"
@@ -147,7 +151,7 @@ def _why_it_stays(state: GroupState, pod: Pod) -> MoveBlocker | None:
     if obstacle := lasting_obstacle(state, pod):
         remedy = obstacle.remedy
         if remedy == ADD_A_REPLICA:  # Nothing makes it surge, so only the drain can move it.
-            refusal = refuses_eviction(state.snapshot, pod, state.budget_index.budgets(pod))
+            refusal = refuses_eviction(state.snapshot, pod, budgets)
             remedy = refusal.message if refusal else "drain the node to evict it"
         message = f"{stays} and cannot surge, as {obstacle.why}; {remedy}"
         return MoveBlocker(Reason.SURGE_BLOCKED, message, obstacle.until)
