@@ -5,15 +5,17 @@ from collections import Counter
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from respread.model.marks import HOSTNAME, ZONE
 from respread.model.reasons import Reason
+from respread.model.records import Step
 from respread.model.shape import HostPort
 from respread.planning import group_plan
 from respread.planning.fleet import Fleet, plan_all
 from respread.planning.solver import candidates
-from tests.planning.builders import NOW, Cluster, after, shape, term
-from tests.planning.test_fleet import settle
+from tests.planning.builders import NOW, POD_CPU, Cluster, after, shape, term
+from tests.planning.test_fleet import following, settle
 
 WEB = "Deployment/web"
 
@@ -44,6 +46,30 @@ def test_a_large_workload_leaves_a_small_one_the_room_to_survive():
     cluster = competing({"b1": 2}, crawler={"a1": 10}, login={"a1": 2})
     assert moves(cluster) == {"crawler": 1, "login": 1}
     assert [each.reason for each in plans(cluster)["crawler"].blockers] == [Reason.NO_CAPACITY]
+
+
+def test_room_that_is_only_reserved_is_told_apart_from_room_in_use():
+    cluster = competing({"b1": 1}, api={"a1": 2}, web={"a1": 2})
+    fleet = following(cluster)
+
+    def message():
+        settle(fleet)
+        return fleet.group_plan(cluster.namespace, WEB).message
+
+    reserved = "(node b1 is short of cpu, counting room reserved for other groups' moves)"
+    assert reserved in message()
+    (move,) = fleet.group_plan(cluster.namespace, "Deployment/api").moves
+    cluster.starting(move, step=Step.PLACING)
+    assert reserved in message()
+    cluster.put(replace(cluster.pod(f"{move.pod}-new"), node="b1")).finishing("Deployment/api")
+    assert "(node b1 is short of cpu)" in message()
+
+
+def test_a_reservation_is_not_blamed_where_the_pod_would_not_fit_anyway():
+    cluster = competing({"b1": 1}, api={"a1": 2})
+    cluster.with_workload("web", {"a1": 2}, shape=shape(2 * POD_CPU))
+    found = plans(cluster.with_policy("web", keys=(ZONE,)))
+    assert found["api"].moves and "(node b1 is short of cpu)" in found["web"].message
 
 
 def test_a_group_that_one_loss_would_take_down_goes_before_a_higher_priority():

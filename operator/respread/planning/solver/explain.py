@@ -1,5 +1,6 @@
 """Explains the skew that a plan leaves, by lifting each obstacle in turn and planning again."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 
@@ -213,7 +214,7 @@ class BlockerAnalysis:
         found = self._refused(steps, Filter.RESOURCES)
         nodes = (self._counter.view.node(step.target) for step in self._overfilled(steps) or steps)
         domains = (node.labels.get(rule.topology_key, "") for node in nodes if node)
-        cause = f" ({found[0][1]})" if found else ""
+        cause = f" ({found[0][1]}{self._if_reserved(found[0][0])})" if found else ""
         where = "on" if rule.topology_key == marks.HOSTNAME else "in"
         blocker = Blocker(
             Reason.NO_CAPACITY,
@@ -222,6 +223,16 @@ class BlockerAnalysis:
             f"Free or add capacity there{self._or_prewarm(rule)}.",
         )
         return self._reported.setdefault(cause, blocker) if cause else blocker
+
+    def _if_reserved(self, step: SearchMove) -> str:
+        """Says so if the room is only reserved, as the node itself then shows it as free."""
+        view, node = self._counter.view, self._counter.view.node(step.target)
+        freed: Counter[str] = Counter()
+        for held in view.promised(step.target):
+            freed.subtract({"pods": 1, **dict(held.pod.shape.requests)})
+        if node and freed and view.slots(node, step.replacement.shape.requests, besides=freed):
+            return ", counting room reserved for other groups' moves"
+        return ""
 
     def _conflict(self, index: int) -> Blocker | None:
         """Tries a move from the fullest domain to the emptiest, to see what stops it."""
