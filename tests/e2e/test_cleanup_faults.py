@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 import time
 
 import pytest
@@ -12,12 +13,14 @@ from respread.control.workqueue import Tasks
 from respread.kube import leader_election
 from respread.kube.client import Api, ApiError
 from respread.kube.resources.records import RecordStore, name_of
+from respread.model import marks
 from respread.model.history import HISTORY_LABEL
 from respread.model.pause import PAUSE_NAME
 from respread.model.records import Record
 from respread.sandbox.audit import SYSTEM_NAMESPACE as SYSTEM
 from respread.sandbox.runner import RESPREAD
 from tests.e2e.faults import throttled
+from tests.e2e.kit import pod
 from tests.e2e.kit.moves import names
 from tests.e2e.kit.tripwire import Tripwire
 from tests.packaging.rendering import run as run_program
@@ -141,6 +144,29 @@ def test_a_record_goes_though_its_deletion_fails_at_first(cluster):
     asyncio.run(run())
     assert not faults
     assert name not in names(cluster.api.list("configmaps", SYSTEM))
+
+
+def test_a_slow_write_of_a_cost_holds_up_no_other(cluster):
+    def hold_the_first(request):
+        if request["name"] == "web-0":
+            overtaken.append(last_written.wait(3))
+        elif request["name"] == "web-19":
+            last_written.set()
+
+    async def run():
+        async with connected(cluster) as api:
+            await cleanup(api, SYSTEM, "test", said.append)
+
+    last_written, overtaken, said = threading.Event(), [], []
+    for number in range(20):
+        made = pod(f"web-{number}", pod_spec={"schedulingGates": [{"name": "example.com/gate"}]})
+        made["metadata"]["annotations"] = {marks.DELETION_COST: "1", marks.OUR_COST: "1"}
+        cluster.apply(made)
+    Tripwire(cluster).intercept = hold_the_first
+    asyncio.run(run())
+    assert overtaken == [True]
+    assert "20 deletion costs" in said[-1]
+    assert not any(each["metadata"].get("annotations") for each in cluster.list("pods"))
 
 
 def test_a_take_over_that_lands_unanswered_still_waits_for_the_deposed_leader(cluster, monkeypatch):

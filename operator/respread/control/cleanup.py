@@ -29,6 +29,8 @@ MIN_READY_WAIT = 45.0
 # A watch that has failed is tried again within this time.
 WATCH_RETRY = LONGEST_PAUSE + 2.0
 RETRIES = 3
+# Every pod may have a deletion cost, and the webhook can delay an uninstall for only 30 s.
+COST_WRITERS = 16
 
 T = TypeVar("T")
 Say = Callable[[str], None]
@@ -234,10 +236,16 @@ class _MarkRemover:
         for key, pod in present.items():
             if pod.placeholder and await self.attempt(key, placeholders.delete(api, pod)):
                 self.deleted.add(key)
-        for key, pod in present.items():
-            costed = pod.cost_marked and key not in self._in_flight
-            if costed and await self.attempt(key, pods.clear_cost(api, pod)):
-                self.cleared.add(key)
+        costed = (key for key in present if present[key].cost_marked and key not in self._in_flight)
+
+        async def clear_costs() -> None:
+            for key in costed:
+                if await self.attempt(key, pods.clear_cost(api, present[key])):
+                    self.cleared.add(key)
+
+        async with asyncio.TaskGroup() as writers:
+            for _ in range(COST_WRITERS):
+                writers.create_task(clear_costs())
 
     def strays(self) -> set[str]:
         marked = GarbageCollector(self._context).marked() - self._in_flight
