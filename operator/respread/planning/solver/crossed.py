@@ -104,7 +104,7 @@ class CrossedTrees(DomainTree):
             if low > high:
                 return None
             bounded.append((tail, head, low, [0] * (high - low)))
-        self._search.work += len(bounded) // 16
+        self._search.work += 1 + len(bounded) // 16
         arcs = [Arc(tail, head, [_OWED] * low + costs) for tail, head, low, costs in bounded]
         flows = cheapest_flow(arcs, self._total)
         if flows is None or any(f < arc[2] for f, arc in zip(flows, bounded, strict=True)):

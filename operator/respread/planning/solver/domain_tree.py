@@ -115,6 +115,7 @@ class DomainTree:
             self._common_limits = tuple((index, 0, self._units[index]) for index in self._per_node)
         self.leaves: list[_Leaf] = []
         self._root = Branch()
+        self.slots_sorted = 0
         for cell in (*domains.cells, *(c for c in targets.known if c not in domains.cells)):
             self._add_cell(cell)
         self._staying = self._rank_movers()
@@ -172,6 +173,7 @@ class DomainTree:
             forced += theirs[0]
             free += theirs[1]
         free.sort()
+        self.slots_sorted += len(free)
         owed = max(0, low - len(forced))
         forced, free = forced + free[:owed], free[owed : cap - len(forced)]
         if branch.colocation:

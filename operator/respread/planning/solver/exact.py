@@ -27,6 +27,9 @@ from respread.planning.solver.domain_tree import DomainTree
 from respread.planning.solver.search_state import PodClass, SearchState
 from respread.planning.solver.skew import Objective
 
+# A few nodes can have many thousands of slots, which are sorted again for each set of bands.
+_SLOTS_PER_WORK = 256
+
 
 class Goal(NamedTuple):
     objective: Objective
@@ -81,7 +84,7 @@ def best_goal(search: SearchState, targets: CandidateNodes) -> Goal:
         ):
             targets.lacked_room = True
             continue
-        search.work += 4 + len(tree.leaves) // 2
+        search.work += 4 + len(tree.leaves) // 2 + tree.slots_sorted // _SLOTS_PER_WORK
         short = [(leaf.cell, more) for leaf, more in gaining if leaf.unseen]
         for cell, more in short:
             targets.discover(cell, more)

@@ -1,0 +1,35 @@
+"""A plan holds the operator's one event loop, so the search must count all that it does."""
+
+import pytest
+
+from respread.model.reasons import Reason
+from respread.planning.solver import move_order
+from tests.planning.builders import HOSTNAME, ZONE, Cluster, hard, shape
+from tests.planning.solving import solved
+
+CAPACITY = "capacity"
+
+
+def conflicting(pods_per_node, *constraints):
+    """Pods that must stay even over the zones, under a policy whose weights ask otherwise."""
+    cluster, nodes = Cluster(), [f"{zone}{number}" for zone in "abc" for number in range(4)]
+    for name in nodes:
+        cluster.with_node(name, name[0], labels={CAPACITY: "spot" if name[1] < "2" else "fixed"})
+    cluster.with_workload(
+        "web", dict.fromkeys(nodes, pods_per_node), shape=shape(spreads=(hard(ZONE),))
+    )
+    weighted = {"topologyKey": ZONE, "maxSkew": "10%", "weights": {"a": 1, "b": 2, "c": 7}}
+    return cluster.with_policy(constraints=[weighted, *constraints])
+
+
+@pytest.mark.parametrize(
+    "case",
+    [(40,), (3, {"topologyKey": CAPACITY}, {"topologyKey": HOSTNAME})],
+    ids=["many slots on few nodes", "many small flows"],
+)
+def test_costly_detours_to_a_goal_that_the_scheduler_refuses_end_early(monkeypatch, case):
+    goals, best_goal = [], move_order.best_goal
+    monkeypatch.setattr(move_order, "best_goal", lambda *args: goals.append(1) or best_goal(*args))
+    plan = solved(conflicting(*case))
+    assert [blocker.reason for blocker in plan.blockers] == [Reason.CONSTRAINTS_CONFLICT]
+    assert 0 < len(goals) <= 24  # of the 72 moves that could be tried
