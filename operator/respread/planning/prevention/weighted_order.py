@@ -7,9 +7,9 @@ stays closest to the current order, because every departure from it is a write.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from operator import add
+from operator import add, getitem, mul
 from typing import NamedTuple
 
 from respread.model import marks
@@ -102,14 +102,14 @@ class _Search:
         """Keeps the `width` best orders at each size. With 0 it follows the current order."""
         beam = [_Order((0,) * len(self._kept), 0, 0, (0,) * len(self._cells), 0)]
         for _ in self._located:
-            score = cache(self._score)
             found: dict[Taken, _Order] = {}
             for order in beam:
+                score = self._scorer(order.taken)
                 for cell, pod, followed, departs in self._choices(order):
                     if departs and not width:
                         continue
                     taken = (*order.taken[:cell], order.taken[cell] + 1, *order.taken[cell + 1 :])
-                    excess, imbalance = score(taken)
+                    excess, imbalance = score(cell)
                     total = tuple(map(add, order.excess, excess))
                     departures = order.departures + departs
                     new = _Order(total, departures, imbalance, taken, followed, cell, pod, order)
@@ -139,25 +139,49 @@ class _Search:
             if at + 1 < len(current) and current[at + 1][0] == cell:
                 yield cell, current[at + 1][1], at + 2, True
 
-    def _score(self, taken: Taken) -> tuple[tuple[int, ...], int]:
-        size, total = sum(taken), len(self._located)
-        excess = []
-        for index, kept in enumerate(self._kept):
-            limit, shares = self._at_size(index, size)
-            if not kept.counts:
-                levels = [0]
-            elif index == self._host:
-                levels = [*self._other_hosts]
-                for extremes, count in zip(self._hosts, taken, strict=True):
-                    levels += extremes[count]
+    def _scorer(self, taken: Taken) -> Callable[[int], tuple[tuple[int, ...], int]]:
+        """Returns the excess and imbalance after one more pod, by its cell.
+
+        There can be hundreds of cells, so they are added up once for all the choices.
+        """
+        size, total = sum(taken) + 1, len(self._located)
+        rules = [self._excess_by_cell(index, taken, size) for index in range(len(self._kept))]
+        gaps = [n * total - size * len(pods) for n, pods in zip(taken, self._pods, strict=True)]
+        squares = sum(map(mul, gaps, gaps))
+        return lambda cell: (
+            tuple([excess(cell) for excess in rules]),
+            squares + total * (2 * gaps[cell] + total),
+        )
+
+    def _excess_by_cell(self, index: int, taken: Taken, size: int) -> Callable[[int], int]:
+        kept, (limit, shares) = self._kept[index], self._at_size(index, size)
+        if not kept.counts:
+            return lambda _: 0
+        if index == self._host:
+            lows, highs = zip(*map(getitem, self._hosts, taken), strict=True)
+            levels = [*lows, *self._other_hosts]
+            most = max(*highs, *levels)
+        else:
+            counts = kept.counts.copy()
+            for cell, count in zip(self._cells, taken, strict=True):
+                counts[cell[index] or ""] += count
+            surpluses = {domain: shares.surplus(domain, counts[domain]) for domain in kept.counts}
+            levels = list(surpluses.values())
+            most = max(levels)
+        least, *next_least = sorted(levels)[:2]
+
+        def excess(cell: int) -> int:
+            if index == self._host:
+                before, (low, high) = levels[cell], self._hosts[cell][taken[cell] + 1]
+            elif (domain := self._cells[cell][index] or "") in surpluses:
+                before = surpluses[domain]
+                low = high = before + shares.unit
             else:
-                counts = kept.counts.copy()
-                for cell, count in zip(self._cells, taken, strict=True):
-                    counts[cell[index] or ""] += count
-                levels = [shares.surplus(domain, counts[domain]) for domain in kept.counts]
-            excess.append(max(shares.skew_between(min(levels), max(levels)) - limit, 0))
-        gaps = (n * total - size * len(pods) for n, pods in zip(taken, self._pods, strict=True))
-        return tuple(excess), sum(gap * gap for gap in gaps)
+                before = low = high = least
+            low = min([low, *next_least]) if before == least else least
+            return max(shares.skew_between(low, max(high, most)) - limit, 0)
+
+        return excess
 
     def _limit_and_shares(self, index: int, size: int) -> tuple[int, Shares]:
         kept = self._kept[index]
