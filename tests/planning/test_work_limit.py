@@ -3,7 +3,7 @@
 import pytest
 
 from respread.model.reasons import Reason
-from respread.planning.solver import move_order
+from respread.planning.solver import domain_tree, move_order
 from tests.planning.builders import HOSTNAME, ZONE, Cluster, hard, shape
 from tests.planning.solving import solved
 
@@ -33,3 +33,15 @@ def test_costly_detours_to_a_goal_that_the_scheduler_refuses_end_early(monkeypat
     plan = solved(conflicting(*case))
     assert [blocker.reason for blocker in plan.blockers] == [Reason.CONSTRAINTS_CONFLICT]
     assert 0 < len(goals) <= 24  # of the 72 moves that could be tried
+
+
+def test_slots_grow_with_pods_and_nodes_and_not_with_their_product(monkeypatch):
+    cluster, nodes = Cluster(), [f"{zone}{number}" for zone in "abc" for number in range(50)]
+    for name in nodes:
+        cluster.with_node(name, name[0], cpu=10**6)
+    cluster.with_workload("web", dict.fromkeys(nodes[:100], 6))
+    cluster.with_policy(constraints=[{"topologyKey": ZONE}])
+    made, slot = [], domain_tree.Slot
+    monkeypatch.setattr(domain_tree, "Slot", lambda *fields: made.append(1) or slot(*fields))
+    assert len(solved(cluster).moves) == 200
+    assert len(made) < 3 * (600 + 10 * len(nodes))

@@ -5,8 +5,10 @@ Nested topology keys form a tree: zones, say, with their nodes for leaves.
 `exact.py` describes the method.
 """
 
+import heapq
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from operator import attrgetter, itemgetter
 
 from msgspec import Struct
@@ -21,6 +23,9 @@ Band = tuple[int, int]  # the least and the most surplus for each domain of a ru
 Bands = tuple[Band, ...]  # for the first rules; the others are free
 # (rule, the surplus of its domain here with only the pods that cannot move, what one pod adds)
 Limits = tuple[tuple[int, int, int], ...]
+
+# Each of hundreds of nodes may have room for every pod, so further slots are made only as needed.
+_SLOTS_AT_ONCE = 8
 
 
 class Slot(Struct, frozen=True, order=True, gc=False):
@@ -152,6 +157,7 @@ class DomainTree:
         low, cap = clamp(branch.limits, bands, 0, cap)
         forced: list[Slot] = []
         free: list[Slot] = []
+        further: list[Iterator[Slot]] = []
         limits, ceiling, span = None, 0, (0, 0)
         for leaf in branch.leaves:
             if leaf.limits is not limits or leaf.ceiling != ceiling:
@@ -163,11 +169,19 @@ class DomainTree:
             if most == leaf.present <= cap and most and not (least or self._colocation_by_node):
                 free += self._staying[leaf.node.name]  # It keeps its pods, or gives some.
                 continue
-            slots = self._leaf_slots(leaf, most if most < cap else cap)
+            count = most if most < cap else cap
+            if count > (first := least + leaf.present + _SLOTS_AT_ONCE) and not (
+                leaf.unseen or self._colocation_by_node
+            ):
+                further.append(self._new_slots(leaf, first - leaf.present, count - leaf.present))
+                count = first
+            slots = self._leaf_slots(leaf, count)
             if least:
                 forced += slots[:least]
                 del slots[:least]
             free += slots
+        if further:
+            free += islice(heapq.merge(*further), cap)
         for child in branch.children.values():
             theirs = self._slots(child, bands, cap)
             forced += theirs[0]
@@ -187,16 +201,19 @@ class DomainTree:
             return [Slot(0, 1, *score(node), leaf.number)] * count
         slots = self._staying[node.name][:count] if leaf.present else []
         if count > leaf.present:
-            placeholders = len(self._search.placeholders.get(node.name, ()))
-            _, penalty, pods, young, order = score(node)
-            for nth in range(count - leaf.present):
-                lacks = nth >= placeholders
-                slots.append(Slot(0, 1, lacks, penalty, pods + nth, young, order, leaf.number))
+            slots += self._new_slots(leaf, 0, count - leaf.present)
         if self._colocation_by_node and (
             domain := self._search.topology_domains.path[node.name][-1]
         ):
             return self._with_colocation(slots, domain, self._fixed[-1].get(domain, 0))
         return slots
+
+    def _new_slots(self, leaf: _Leaf, start: int, stop: int) -> Iterator[Slot]:
+        """Yields the slots for more pods on a node, cheapest first."""
+        placeholders = len(self._search.placeholders.get(leaf.node.name, ()))
+        _, penalty, pods, young, order = self._targets.score(leaf.node)
+        for nth in range(start, stop):
+            yield Slot(0, 1, nth >= placeholders, penalty, pods + nth, young, order, leaf.number)
 
     def _with_colocation(self, slots: list[Slot], domain: str | None, fixed: int) -> list[Slot]:
         colocation = self._search.counter.colocation
