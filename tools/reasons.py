@@ -151,7 +151,7 @@ ADVICE = {
     ),
     Reason.NO_CAPACITY: Advice(
         "No node in the emptier domains can take another of these pods. Room that is reserved for "
-        "[other groups' moves](../planning.md#who-goes-first) counts as taken.",
+        "[other groups](../planning.md#who-goes-first) counts as taken.",
         "Add or free room there, or lower the pod's requests. With an autoscaler, set "
         "`prewarm.mode: OnDemand`.",
     ),

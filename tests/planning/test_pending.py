@@ -118,6 +118,16 @@ def test_two_groups_are_not_bound_into_the_same_room():
     assert Counter(binding.node for binding in made) == {"a1": 2, "b1": 1}
 
 
+def test_room_that_is_reserved_for_a_binding_is_not_put_down_to_a_move():
+    cluster = zones(2, 1, keys=(), shape=shape(spreads=(hard(ZONE, min_domains=3),)))
+    waiting(cluster, 1, ANYWAY).with_settings(allow_binding=True)
+    cluster.with_workload("worker", {"a1": 3, "b1": 1}, shape=shape(priority=-1))
+    cluster.with_policy("worker", keys=(ZONE,)).with_room("b1", 1)
+    plan = plan_for(cluster)
+    assert ([binding.node for binding in plan.bindings], plan.moves) == (["b1"], ())
+    assert "counting room reserved for other groups)" in plan_for(cluster, "worker").message
+
+
 @pytest.mark.parametrize("fields", [{"host_ports": (HostPort(80),)}, {"anti_affinity": (term(),)}])
 def test_earlier_bindings_hold_their_hosts(fields):
     assert nodes(outage((1, 0), (1, 0), 4, ANYWAY, **fields)) == ["a2", "b2"]

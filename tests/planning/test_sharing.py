@@ -56,7 +56,7 @@ def test_room_that_is_only_reserved_is_told_apart_from_room_in_use():
         settle(fleet)
         return fleet.group_plan(cluster.namespace, WEB).message
 
-    reserved = "(node b1 is short of cpu, counting room reserved for other groups' moves)"
+    reserved = "(node b1 is short of cpu, counting room reserved for other groups)"
     assert reserved in message()
     (move,) = fleet.group_plan(cluster.namespace, "Deployment/api").moves
     cluster.starting(move, step=Step.PLACING)

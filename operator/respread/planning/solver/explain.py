@@ -231,7 +231,7 @@ class BlockerAnalysis:
         for held in view.promised(step.target):
             freed.subtract({"pods": 1, **dict(held.pod.shape.requests)})
         if node and freed and view.slots(node, step.replacement.shape.requests, besides=freed):
-            return ", counting room reserved for other groups' moves"
+            return ", counting room reserved for other groups"
         return ""
 
     def _conflict(self, index: int) -> Blocker | None:
