@@ -35,6 +35,21 @@ def test_costly_detours_to_a_goal_that_the_scheduler_refuses_end_early(monkeypat
     assert 0 < len(goals) <= 24  # of the 72 moves that could be tried
 
 
+def test_a_small_group_is_given_the_work_that_its_detours_need():
+    cluster = Cluster()
+    for name in ("a0", "a1", "b0", "b1", "b2"):
+        cluster.with_node(name, name[0], labels={CAPACITY: "spot" if name == "a1" else "fixed"})
+    layout = {"a0": 7, "a1": 1, "b0": 1, "b2": 3}
+    cluster.with_workload("web", layout, shape=shape(spreads=(hard(HOSTNAME, 3),)))
+    cluster.with_room("b0", 0).with_room("b2", 1).with_policy(
+        constraints=[
+            {"topologyKey": ZONE, "weights": {"a": 1, "b": 2}},
+            {"topologyKey": CAPACITY, "weights": {"fixed": 1, "spot": 4}},
+        ]
+    )
+    assert [measure.skew_after for measure in solved(cluster).measures] == [0, 12]
+
+
 def test_slots_grow_with_pods_and_nodes_and_not_with_their_product(monkeypatch):
     cluster, nodes = Cluster(), [f"{zone}{number}" for zone in "abc" for number in range(50)]
     for name in nodes:

@@ -28,6 +28,7 @@ Chains = tuple[list[int], list[int]]  # places in a cell; in each chain, a key l
 CellArc = tuple[int, list[int]]  # how many pods a cell must hold, and the cost of each further one
 
 _MAX_CELLS = 64
+_SMALL_GROUP = 24  # pods; a small flow is then free, as its detours are quick and can end better
 _MAX_TIES = 4  # sets of bands, equal in moves, that are compared in full
 _FIELD_BITS = 64
 # Outweighs all costs, so a lower bound is met.
@@ -104,7 +105,7 @@ class CrossedTrees(DomainTree):
             if low > high:
                 return None
             bounded.append((tail, head, low, [0] * (high - low)))
-        self._search.work += 1 + len(bounded) // 16
+        self._search.work += (self._total > _SMALL_GROUP) + len(bounded) // 16
         arcs = [Arc(tail, head, [_OWED] * low + costs) for tail, head, low, costs in bounded]
         flows = cheapest_flow(arcs, self._total)
         if flows is None or any(f < arc[2] for f, arc in zip(flows, bounded, strict=True)):
