@@ -183,6 +183,7 @@ class Claim(Struct, frozen=True, kw_only=True):
     volume: str | None = None  # None: not bound
     access_modes: tuple[str, ...] = ()
     terminating: bool = False
+    owner: Owner | None = None  # for a generic ephemeral volume, its pod
 
     @property
     def multi_node(self) -> bool:

@@ -15,6 +15,7 @@ from respread.kube.resources import nodes, placeholders, pods
 from respread.model import marks
 from respread.model.objects import Pod
 from respread.model.policy import Steering
+from respread.planning.scheduler.claims import lasting_claims
 
 log = structlog.get_logger()
 
@@ -22,6 +23,8 @@ log = structlog.get_logger()
 WATCH_TIMEOUT = 10.0
 # How long a move that is ending waits for the scheduler to try a nomination.
 FIRST_TRY = 3.0
+# How long a replacement stays gated for its claims, which a quota may refuse.
+CLAIMS_TIMEOUT = 10.0
 
 Wait = Callable[[Callable[[], bool], str], Awaitable[None]]
 
@@ -59,8 +62,24 @@ class Steerer:
         self.release_target()
         if self._conflicts_with_old(pod):
             await wait(lambda: observed.old is None, f"{move.pod} did not terminate")
+        await self._wait_for_claims(pod)
         await self._context.target_locks.acquire(move, Use.SCHEDULING)
         await pods.lift_gate(api, pod)
+
+    async def _wait_for_claims(self, pod: Pod) -> None:
+        """Wait for the pod's own ephemeral claims. A try without them loses the nomination."""
+        context, names = self._context, set(pod.claims) - set(lasting_claims(pod))
+
+        def made() -> bool:
+            # A StatefulSet's pod reuses the names, so the old claims must go first.
+            claims = (context.snapshot.claims.find(pod.namespace, name) for name in names)
+            return all(claim and claim.owner and claim.owner.uid == pod.uid for claim in claims)
+
+        if not made():
+            log.info("waiting for ephemeral claims", move=self._observed.move.id)
+            await context.state.wait_for(
+                lambda: made() or context.stopping or not self._observed.replacement, CLAIMS_TIMEOUT
+            )
 
     async def _take_room(self, pod: Pod) -> Pod | None:
         """Nominate the pod, which reserves its room. Delete and return the placeholder, if any."""

@@ -40,6 +40,7 @@ def claim(wire: WireClaim) -> Claim:
         volume=(wire.status.phase == "Bound" and wire.spec.volume_name) or None,
         access_modes=shared(wire.spec.access_modes),
         terminating=wire.metadata.terminating,
+        owner=wire.metadata.controller,
     )
 
 
