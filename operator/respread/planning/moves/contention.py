@@ -12,7 +12,7 @@ from respread.model.snapshot import Snapshot
 from respread.planning.moves.blockers import MoveBlocker
 from respread.planning.moves.guards import read_only
 from respread.planning.scheduler import fit
-from respread.planning.scheduler.claims import lasting_claims
+from respread.planning.scheduler.claims import with_lasting_claims
 from respread.planning.scheduler.view import View
 from respread.planning.solver.group_state import GroupState
 from respread.planning.workloads.placeholders import placeholders_of
@@ -74,8 +74,7 @@ def could_take_reserved_room(state: GroupState, move: PlannedMove) -> bool:
     targets = {each.target for each in _being_placed(moves, state.now)}
     if not targets:
         return False
-    new = successor(snapshot, state.pod(move.pod))
-    new = replace(new, claims=lasting_claims(new))  # its ephemeral volumes will be new
+    new = with_lasting_claims(successor(snapshot, state.pod(move.pod)))
     return any(
         not state.view.slots_up_to(snapshot.nodes[name], new.shape.requests, 1)
         for name in targets

@@ -8,7 +8,7 @@ from respread.model import marks
 from respread.model.objects import Node
 from respread.model.plan import PlannedMove
 from respread.planning.scheduler import fit
-from respread.planning.scheduler.claims import lasting_claims
+from respread.planning.scheduler.claims import with_lasting_claims
 from respread.planning.scheduler.topology import NodeCriteria, unavailable
 from respread.planning.scheduler.view import View
 from respread.planning.solver.group_state import GroupState, no_worse
@@ -23,9 +23,7 @@ _MAX_CLASSES = 12
 class Placements:
     def __init__(self, state: GroupState, solution: Solution, move: PlannedMove) -> None:
         self._state, self._solution, self._move = state, solution, move
-        new = successor(state.snapshot, state.pod(move.pod))
-        # Its ephemeral volumes will be new, so the old ones keep it off no node.
-        self._new = replace(new, claims=lasting_claims(new))
+        self._new = with_lasting_claims(successor(state.snapshot, state.pod(move.pod)))
         spec = state.group.policy.spec
         self._keys = [rule.topology_key for rule in state.group.rules]
         self._keys += [spec.colocate.topology_key] if spec.colocate else []

@@ -13,7 +13,7 @@ from respread.model.objects import Node, Pod
 from respread.model.shape import Taint
 from respread.model.snapshot import Snapshot
 from respread.planning.prevention.inject import with_hard_constraints
-from respread.planning.scheduler.claims import lasting_claims
+from respread.planning.scheduler.claims import lasting_claims, with_lasting_claims
 from respread.planning.workloads.owners import top_owner
 from respread.planning.workloads.replacement import successor
 from respread.planning.workloads.shared_claims import single_node
@@ -159,7 +159,7 @@ def takes_the_control_plane(snapshot: Snapshot, lost: Iterable[Node]) -> bool:
 def _replacement(snapshot: Snapshot, pod: Pod, fate: Fate) -> Pod:
     new = successor(snapshot, pod)
     if pod.shape.ephemeral_volumes:
-        new = replace(new, claims=lasting_claims(new))
+        new = with_lasting_claims(new)
     return new if fate is Fate.NAME_HELD else with_hard_constraints(snapshot, new)
 
 
