@@ -2,17 +2,12 @@
 
 import pytest
 
-from respread.sandbox.audit import SYSTEM_NAMESPACE
 from respread.sandbox.builders import policy, stateful_set
 from respread.sandbox.waiting import wait_for
 from tests.e2e.faults import wait_said
 from tests.e2e.kit.moves import PREFERS_A
 from tests.e2e.kit.outcomes import evictions, settle
 from tests.e2e.test_controls import succeeds
-
-
-def moving(cluster):
-    return cluster.api.list("configmaps", SYSTEM_NAMESPACE, labels="respread.io/moving=true")
 
 
 def evict_one(cluster, operator):
@@ -50,7 +45,7 @@ def test_a_new_leader_with_no_webhook_leaves_nothing(cluster, start_operator):
     cluster.wait_available("web", "StatefulSet")
     cluster.wait_no_leftovers()
     assert evictions(second) == []
-    wait_for(lambda: not moving(cluster), "the move to end")
+    wait_for(lambda: not cluster.moving_records(), "the move to end")
 
 
 @pytest.mark.parametrize("replicas", [0, 2, None])
@@ -58,12 +53,12 @@ def test_a_paused_move_ends_if_no_pod_will_come_back(cluster, operator, replicas
     evict_one(cluster, operator)
     succeeds(cluster, "pause")
     wait_for(lambda: operator.metric("respread_paused") == 1, "the operator to know")
-    assert moving(cluster)
+    assert cluster.moving_records()
     if replicas is None:
         cluster.delete("statefulsets", "web")
     else:
         cluster.scale("web", replicas, "StatefulSet")
-    wait_for(lambda: not moving(cluster), "the move to end", 10)
+    wait_for(lambda: not cluster.moving_records(), "the move to end", 10)
     cluster.release_termination()
     cluster.wait_no_leftovers(10)
 

@@ -235,7 +235,7 @@ def test_a_scale_to_zero_leaves_no_move_for_a_leader_that_will_not_come(fresh, p
     leader = mid_eviction(fresh, pods)
     fresh.sandbox.kubectl("-n", SYSTEM_NAMESPACE, "scale", "deployment/respread", "--replicas=0")
     wait_for(lambda: not leader.running, "the replica to stop")
-    assert fresh.api.list("configmaps", SYSTEM_NAMESPACE, labels="respread.io/moving=true") == []
+    assert fresh.moving_records() == []
 
 
 def test_a_surge_that_must_keep_both_pods_stops_helm_and_makes_kubectl_warn(fresh, pods):

@@ -14,7 +14,7 @@ from respread.control.state.cluster_state import ClusterState
 from respread.control.webhook import registration
 from respread.control.workqueue import Tasks
 from respread.kube.resources.certificate import LIFETIME, SECRET, issue
-from respread.kube.resources.webhook import PROBE_ANSWER, PROBE_POD
+from respread.kube.resources.webhook import PROBE_POD
 from respread.sandbox.audit import SYSTEM_NAMESPACE
 from respread.sandbox.ports import LOOPBACK
 from tests.e2e.faults import pod_writes, refusal
@@ -50,13 +50,6 @@ def create(cluster, manifest, **query):
     return cluster.api.request("POST", path, manifest, query=query)
 
 
-def wait_reached(cluster):
-    def reached():
-        return PROBE_ANSWER in str(refusal(create, cluster, pod(PROBE_POD), dryRun="All"))
-
-    wait_for(reached, "the API server to reach the webhook", 30)
-
-
 def elsewhere(cluster):
     return cluster.within(cluster.add_namespace())
 
@@ -65,7 +58,7 @@ def test_pods_are_made_and_scheduled_while_the_operator_is_away(cluster, start_o
     operator = start_operator()
     cluster.add_zones("ab")
     cluster.apply(policy(selector={}, prevent=INJECT))
-    wait_reached(cluster)
+    cluster.wait_webhook(30)
     views = [cluster, elsewhere(cluster), cluster.within("kube-system")]
     for name, go_away in [("frozen", operator.freeze), ("killed", operator.kill)]:
         go_away()
@@ -76,7 +69,7 @@ def test_pods_are_made_and_scheduled_while_the_operator_is_away(cluster, start_o
         assert "topologySpreadConstraints" not in cluster.pods(name)[0]["spec"]
         operator.thaw()
         if operator.running:
-            wait_reached(cluster)
+            cluster.wait_webhook(30)
     (hook,) = hooks(cluster)
     assert (hook["failurePolicy"], hook["timeoutSeconds"]) == ("Ignore", 2)
 
@@ -88,7 +81,7 @@ def test_it_is_registered_only_where_a_policy_needs_it(cluster, operator):
     injecting.apply(policy(rebalance={"steering": "None"}, prevent=INJECT))
     cluster.apply(policy())
     wait_registered(cluster, cluster, injecting)
-    wait_reached(cluster)
+    cluster.wait_webhook(30)
     assert refusal(create, unsteered, pod(PROBE_POD), dryRun="All") is None
     cluster.apply(policy(mode="Observe"))
     wait_registered(cluster, injecting)
@@ -114,7 +107,7 @@ def test_a_rollout_can_turn_the_webhook_on(cluster, start_operator):
     # A Deployment stops no old replica until a new one is ready.
     wait_for(lambda: new.ready, "the new replica", 30, describe=lambda: new.http("/readyz"))
     old.stop()
-    wait_reached(cluster)
+    cluster.wait_webhook(30)
 
 
 def test_a_dry_run_is_passed_unchanged(cluster, operator):
@@ -122,7 +115,7 @@ def test_a_dry_run_is_passed_unchanged(cluster, operator):
     cluster.place(deployment(), {"a1": 1})
     cluster.apply(policy(prevent=INJECT))
     cluster.wait_reason("web", "WithinMaxSkew")
-    wait_reached(cluster)
+    cluster.wait_webhook(30)
     sibling = cluster.pods()[0]["metadata"]
     manifest = pod("web")
     manifest["metadata"] |= {key: sibling[key] for key in ("labels", "ownerReferences")}
@@ -198,7 +191,7 @@ def test_a_bad_certificate_is_renewed_with_no_restart(cluster, operator, fault):
     other = elsewhere(cluster)
     other.apply(policy())  # brings forward the review that comes each minute
     wait_registered(cluster, cluster, other)
-    wait_reached(other)
+    other.wait_webhook(30)
     after = served(cluster, operator)
     assert after["serialNumber"] != before["serialNumber"]
     assert ssl.cert_time_to_seconds(after["notAfter"]) >= ssl.cert_time_to_seconds(
@@ -265,7 +258,7 @@ def test_a_first_leader_gets_ready_with_no_configuration(cluster, start_operator
     operator.kill()
     cluster.api.delete(CONFIGURATIONS, "respread")
     cluster.api.delete("secrets", SECRET, SYSTEM_NAMESPACE)
-    operator.start()
+    assert operator.start().ready
 
 
 def test_a_providers_expression_is_not_fought_over(cluster, operator):

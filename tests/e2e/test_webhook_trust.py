@@ -17,7 +17,6 @@ from tests.e2e.test_webhook import (
     hooks,
     served,
     stored,
-    wait_reached,
     wait_registered,
 )
 
@@ -74,7 +73,7 @@ def test_the_leader_keeps_its_certificate_and_token_until_the_next_are_registere
     wait_registered(cluster, cluster, other)
     wait_for(lambda: served(cluster, operator) != before, "the new certificate")
     assert answers() == [404, 200]
-    wait_reached(other)
+    other.wait_webhook(30)
 
 
 def test_a_replaced_certificate_is_not_trusted_until_the_next_renewal(cluster, start_operator):
@@ -85,6 +84,6 @@ def test_a_replaced_certificate_is_not_trusted_until_the_next_renewal(cluster, s
     cluster.api.patch("secrets", SECRET, {"data": stored(current)}, SYSTEM_NAMESPACE)
     cluster.apply(policy())
     operator.start()
-    wait_reached(cluster)
+    cluster.wait_webhook(30)
     (hook,) = hooks(cluster)
     assert base64.b64decode(hook["clientConfig"]["caBundle"]) == current.cert

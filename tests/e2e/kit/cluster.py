@@ -198,10 +198,15 @@ class Cluster:
         what = f"{type} of policy {name_of(policy)} to be {' or '.join(reasons)}"
         return wait_for(reached, what, timeout, describe=lambda: self.status(policy))
 
-    def wait_webhook(self):
+    def wait_webhook(self, timeout=60):
         """Wait until the API server sends this namespace's new pods to the operator."""
         probe = ("run", PROBE_POD, "--image=probe", "--dry-run=server")
-        wait_for(lambda: PROBE_ANSWER in self.kubectl(*probe, check=False).stderr, "the webhook")
+        wait_for(
+            lambda: PROBE_ANSWER in self.kubectl(*probe, check=False).stderr, "the webhook", timeout
+        )
+
+    def moving_records(self):
+        return self.api.list("configmaps", SYSTEM_NAMESPACE, labels="respread.io/moving=true")
 
     def leftovers(self):
         """Every mark of the operator's in the whole cluster, one line each."""
@@ -222,7 +227,7 @@ class Cluster:
         for each in self.api.list("nodes"):
             if any(taint["key"] == OUR_TAINT for taint in each["spec"].get("taints", [])):
                 found.append(f"node {name_of(each)}: taint {OUR_TAINT}")
-        records = self.api.list("configmaps", SYSTEM_NAMESPACE, labels="respread.io/moving=true")
+        records = self.moving_records()
         return found + [f"record {name_of(record)}: moving" for record in records]
 
     def wait_no_leftovers(self, timeout=60):
