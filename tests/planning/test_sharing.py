@@ -13,6 +13,7 @@ from respread.model.records import Step
 from respread.model.shape import HostPort
 from respread.planning import group_plan
 from respread.planning.fleet import Fleet, plan_all
+from respread.planning.prevention import costs
 from respread.planning.solver import candidates
 from tests.planning.builders import NOW, POD_CPU, Cluster, after, shape, term
 from tests.planning.test_fleet import following, settle
@@ -169,6 +170,20 @@ def test_with_room_for_all_each_group_is_solved_once(monkeypatch):
     got = moves(competing({"b1": 50}, api={"a1": 6}, db={"a1": 8}, web=({"a1": 4}, 5)))
     assert got == {"api": 3, "db": 4, "web": 2}
     assert set(solved.values()) == {1}
+
+
+def test_deletion_costs_are_worked_out_once_for_a_group_that_is_solved_again(monkeypatch):
+    cluster = competing({"b1": 2}, crawler={"a1": 10}, login={"a1": 2})
+    fleet = following(cluster)
+    settle(fleet)
+    cluster.with_policy("crawler", keys=(ZONE,), prevent={"scaleDown": True})
+    solved, ranked = [], []
+    evaluate, ranks = group_plan.evaluate, costs._ranks
+    monkeypatch.setattr(group_plan, "evaluate", lambda *args: solved.append(1) or evaluate(*args))
+    monkeypatch.setattr(costs, "_ranks", lambda *args: ranked.append(1) or ranks(*args))
+    settle(fleet)
+    assert len(fleet.group_plan(cluster.namespace, "Deployment/crawler").costs) == 10
+    assert len(solved) > len(ranked) == 1
 
 
 def random_contest(rng):

@@ -1,6 +1,6 @@
-"""What a plan asks for besides moves: placeholders, bindings and deletion costs."""
+"""What a plan asks for besides moves: placeholders and bindings."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -9,7 +9,6 @@ from respread.model.policy import Inject, WhenSkewed
 from respread.model.reasons import Reason
 from respread.model.records import RequestedNodes
 from respread.planning.pending import bindings
-from respread.planning.prevention.costs import wanted_costs
 from respread.planning.prewarming.prewarm import Prewarming, prewarm
 from respread.planning.scheduler.reservations import Reservation
 from respread.planning.solver.group_state import GroupState
@@ -24,7 +23,6 @@ class DesiredState(Struct, frozen=True, kw_only=True):
     requested_nodes: RequestedNodes | None = None
     bindings: tuple[Binding, ...] = ()
     reservations: tuple[Reservation, ...] = ()
-    costs: Mapping[str, int] = {}
     blockers: tuple[Blocker, ...] = ()
     # What the policy asks for and the operator may not do. None of it holds a move back.
     unpermitted: tuple[Blocker, ...] = ()
@@ -42,7 +40,6 @@ def desired_state(state: GroupState, solution: Solution) -> DesiredState:
         requested_nodes=warming.requested_nodes,
         bindings=placements.bindings,
         reservations=placements.reservations if state.settings.allow_binding else (),
-        costs=wanted_costs(state.view, group),
         blockers=warming.blockers,
         unpermitted=tuple(_unpermitted(state)),
         requeue_times=(warming.wake_at, placements.wake_at),

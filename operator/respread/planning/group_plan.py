@@ -223,7 +223,6 @@ def assemble(evaluation: Evaluation, fleet: FleetState) -> GroupPlan:
         expired=desired.expired,
         requested_nodes=desired.requested_nodes,
         bindings=desired.bindings,
-        costs=desired.costs,
         wake_at=min((t for t in times if t and t > state.now), default=None),
     )
 

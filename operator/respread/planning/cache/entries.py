@@ -31,6 +31,7 @@ from respread.planning.group_plan import Evaluation, FleetState
 from respread.planning.moves.evacuees import may_evacuate
 from respread.planning.moves.failed_targets import FailedTargets
 from respread.planning.moves.slots import Slots, uses_slots
+from respread.planning.prevention.costs import wanted_costs
 from respread.planning.scheduler.reservations import Reservation
 from respread.planning.scheduler.topology import Topology
 from respread.planning.scheduler.view import View
@@ -165,7 +166,10 @@ class GroupPlanner:
         plan = group_plan.assemble(final, fleet)
         # What made the first attempt stuck may end with time, too.
         times = (plan.wake_at, *(held.until for each in attempts[:-1] for held in each.holds))
-        plan = replace(plan, wake_at=min((t for t in times if t and t > now), default=None))
+        wake_at = min((t for t in times if t and t > now), default=None)
+        # No move depends on deletion costs, so they are not worked out for every attempt.
+        costs = {} if group.shadowed_by else wanted_costs(final.state.view, group)
+        plan = replace(plan, wake_at=wake_at, costs=costs)
         topics = set(limit_topics(final, fleet.slots, cordoning=self.cordoning))
         topics.update(*(topics_of(each, plan, reads) for each in attempts))
         active, workloads = is_active(final, plan), tuple(workloads_in(group))
