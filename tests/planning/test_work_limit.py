@@ -1,9 +1,12 @@
 """A plan holds the operator's one event loop, so the search must count all that it does."""
 
+from collections import Counter
+
 import pytest
 
 from respread.model.reasons import Reason
-from respread.planning.solver import domain_tree, move_order
+from respread.planning.solver import crossed, domain_tree, exact, move_order
+from respread.planning.solver.bands import MAX_BANDS
 from tests.planning.builders import HOSTNAME, ZONE, Cluster, hard, shape
 from tests.planning.solving import solved
 
@@ -60,3 +63,26 @@ def test_slots_grow_with_pods_and_nodes_and_not_with_their_product(monkeypatch):
     monkeypatch.setattr(domain_tree, "Slot", lambda *fields: made.append(1) or slot(*fields))
     assert len(solved(cluster).moves) == 200
     assert len(made) < 3 * (600 + 10 * len(nodes))
+
+
+def test_sets_of_bands_share_slots_and_only_the_chosen_need_a_cheapest_flow(monkeypatch):
+    cluster = Cluster()
+    for number in range(30):
+        labels = {CAPACITY: "spot" if number % 2 else "fixed"}
+        cluster.with_node(f"n{number}", "abc"[number % 3], labels=labels, cpu=10**6)
+    cluster.with_workload("web", {f"n{number}": 15 for number in range(30) if number % 3})
+    weighted = {"topologyKey": CAPACITY, "maxSkew": "10%", "weights": {"spot": 3, "fixed": 1}}
+    cluster.with_policy(constraints=[weighted, {"topologyKey": ZONE}])
+    calls = Counter()
+    for name in ("has_flow", "cheapest_flow", "_main_cost"):
+        monkeypatch.setattr(crossed, name, counting(calls, getattr(crossed, name)))
+    monkeypatch.setattr(exact, "best_goal", counting(calls, exact.best_goal))
+    assert len(solved(cluster).moves) == 100
+    goals, cells, pods = calls["best_goal"], 6, 300
+    assert 0 < calls["cheapest_flow"] <= goals * (MAX_BANDS + 4)
+    assert 0 < calls["has_flow"] <= goals * 8 * MAX_BANDS
+    assert 0 < calls["_main_cost"] <= goals * cells * pods
+
+
+def counting(calls, function):
+    return lambda *args: calls.update([function.__name__]) or function(*args)

@@ -5,7 +5,7 @@ A band is the range in which every domain's count must lie: [2, 3] gives a skew 
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import islice
 
@@ -104,6 +104,8 @@ class _WeightedBands:
         self._fractions = sorted({n % shares.unit for n in counter.tallies[index].counts.values()})
         steps = shares.pods * len(self._fractions)
         self._steps = range(-steps, steps + len(self._fractions))
+        # Each test can cost a flow, and the next set of bands has about the same extremes.
+        self._above_bottom = self._top = 0
 
     def extremes(self, bands: Bands) -> tuple[int, int]:
         steps, surplus = self._steps, self._surplus
@@ -115,8 +117,9 @@ class _WeightedBands:
         def enough(step: int) -> bool:
             return self._feasible((*bands, (lowest, surplus(step))))
 
-        bottom = bisect_left(steps, True, key=too_high) - 1
-        return surplus(steps[bottom]), surplus(steps[bisect_left(steps, True, key=enough)])
+        self._above_bottom = first_step(steps, too_high, near=self._above_bottom)
+        self._top = first_step(steps, enough, near=self._top)
+        return surplus(self._above_bottom - 1), surplus(self._top)
 
     def between(self, bottom: int, top: int, skew: int) -> Iterator[tuple[int, Band]]:
         width = skew * self._unit
@@ -129,3 +132,14 @@ class _WeightedBands:
     def _surplus(self, step: int) -> int:
         pods, nth = divmod(step, len(self._fractions))
         return pods * self._unit + self._fractions[nth]
+
+
+def first_step(steps: range, holds: Callable[[int], bool], near: int) -> int:
+    """Returns the step from which `holds` is true, or `steps.stop`. Quick if that is `near`."""
+    low = high = near
+    holds, reach = cache(holds), 1
+    while low > steps.start and holds(low - 1):
+        low, high, reach = max(low - reach, steps.start), low - 1, 2 * reach
+    while high < steps.stop and not holds(high):
+        low, high, reach = high + 1, min(high + reach, steps.stop), 2 * reach
+    return low + bisect_left(range(low, high), True, key=holds)

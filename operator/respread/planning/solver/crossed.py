@@ -5,7 +5,7 @@ the root of the other. Each domain is an arc that must carry a number within its
 an arc that costs what its slots do. The cheapest flow is the layout with the fewest moves.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import pairwise, product
 
 from msgspec.structs import astuple
@@ -21,7 +21,7 @@ from respread.planning.solver.domain_tree import (
     total_cost,
 )
 from respread.planning.solver.domains import Cell
-from respread.planning.solver.flow import SINK, SOURCE, Arc, cheapest_flow
+from respread.planning.solver.flow import SINK, SOURCE, Arc, BoundedArc, cheapest_flow, has_flow
 from respread.planning.solver.search_state import SearchState
 
 Chains = tuple[list[int], list[int]]  # places in a cell; in each chain, a key lies within the last
@@ -67,15 +67,17 @@ class CrossedTrees(DomainTree):
         self._vertices: dict[tuple[int, Cell], int] = {(0, ()): SOURCE, (1, ()): SINK}
         self._domain_arcs: list[tuple[int, int, Limits]] = []
         self._cell_arcs: list[tuple[int, int, Branch]] = []
+        self._offers: dict[Hashable, list[tuple[list[Slot], CellArc]]] = {}
         super().__init__(search, targets)
 
     def feasible(self, bands: Bands) -> bool:
         cells = []
-        for _, _, branch in self._cell_arcs:
+        for tail, head, branch in self._cell_arcs:
             if (span := self._span(branch, bands)) is None:
                 return False
-            cells.append((span[0], [0] * (min(span[1], self._total) - span[0])))
-        return self._flow(bands, cells) is not None
+            cells.append((tail, head, *span))
+        self._count_flow()
+        return has_flow([*cells, *self._domains_within(bands)], self._total)
 
     def cheapest(self, choices: Sequence[Bands]) -> list[Slot]:
         if len(choices) > 1:
@@ -85,32 +87,40 @@ class CrossedTrees(DomainTree):
         return min((self._fill(b, _whole_cost) for b in choices[:_MAX_TIES]), key=total_cost)
 
     def _fill(self, bands: Bands, cost: Callable[[Slot], int]) -> list[Slot]:
-        slots = [self._slots(branch, bands, self._total) for _, _, branch in self._cell_arcs]
-        flows = self._flow(bands, [(len(forced), [*map(cost, free)]) for forced, free in slots])
-        assert flows is not None
+        # Only the rules for single nodes bound a cell's slots, so most sets of bands share them.
+        key = (cost, *(bands[index] for index in self._per_node))
+        if key not in self._offers:
+            cells = (self._slots(branch, bands, self._total) for _, _, branch in self._cell_arcs)
+            self._offers[key] = [
+                (forced + free, (len(forced), [*map(cost, free)])) for forced, free in cells
+            ]
+        offers = self._offers[key]
+        flows = self._flow(bands, [arc for _, arc in offers])
         return [
-            slot
-            for (forced, free), flow in zip(slots, flows, strict=True)
-            for slot in (forced + free)[:flow]
+            slot for (slots, _), flow in zip(offers, flows, strict=True) for slot in slots[:flow]
         ]
 
-    def _flow(self, bands: Bands, cells: Sequence[CellArc]) -> list[int] | None:
-        """Returns how many movable pods each cell holds, or None if the bands cannot be met."""
+    def _flow(self, bands: Bands, cells: Sequence[CellArc]) -> list[int]:
+        """Returns how many movable pods each cell holds, under bands that are feasible."""
         bounded = [
             (tail, head, *cell)
             for (tail, head, _), cell in zip(self._cell_arcs, cells, strict=True)
         ]
-        for tail, head, limits in self._domain_arcs:
-            low, high = clamp(limits, bands, 0, self._total)
-            if low > high:
-                return None
+        for tail, head, low, high in self._domains_within(bands):
             bounded.append((tail, head, low, [0] * (high - low)))
-        self._search.work += (self._total > _SMALL_GROUP) + len(bounded) // 16
+        self._count_flow()
         arcs = [Arc(tail, head, [_OWED] * low + costs) for tail, head, low, costs in bounded]
-        flows = cheapest_flow(arcs, self._total)
-        if flows is None or any(f < arc[2] for f, arc in zip(flows, bounded, strict=True)):
-            return None
-        return flows[: len(cells)]
+        return cheapest_flow(arcs, self._total)[: len(cells)]
+
+    def _domains_within(self, bands: Bands) -> list[BoundedArc]:
+        return [
+            (tail, head, *clamp(limits, bands, 0, self._total))
+            for tail, head, limits in self._domain_arcs
+        ]
+
+    def _count_flow(self) -> None:
+        arcs = len(self._cell_arcs) + len(self._domain_arcs)
+        self._search.work += (self._total > _SMALL_GROUP) + arcs // 16
 
     def _branch_for(self, cell: Cell) -> Branch:
         branch = Branch()
