@@ -35,6 +35,7 @@ class Steerer:
         self._observed = observed
         self._reopened = False
         self._nomination_refused = False
+        self._claims_deadline: float | None = None
 
     async def prepare(self) -> None:
         """Free the placeholder's room and close nodes, before the replacement exists."""
@@ -68,18 +69,28 @@ class Steerer:
 
     async def _wait_for_claims(self, pod: Pod) -> None:
         """Wait for the pod's own ephemeral claims. A try without them loses the nomination."""
-        context, names = self._context, set(pod.claims) - set(lasting_claims(pod))
+        context, observed = self._context, self._observed
+        names = set(pod.claims) - set(lasting_claims(pod))
 
         def made() -> bool:
             # A StatefulSet's pod reuses the names, so the old claims must go first.
             claims = (context.snapshot.claims.find(pod.namespace, name) for name in names)
             return all(claim and claim.owner and claim.owner.uid == pod.uid for claim in claims)
 
-        if not made():
-            log.info("waiting for ephemeral claims", move=self._observed.move.id)
-            await context.state.wait_for(
-                lambda: made() or context.stopping or not self._observed.replacement, CLAIMS_TIMEOUT
-            )
+        def pointless() -> bool:
+            now = observed.pod(pod.name, pod.uid)
+            # After a rollout, the next leader would have to make a wasted eviction again.
+            outlasts_stop = context.handing_over and not observed.surging
+            return not (now and now.live) or bool(context.stopping and not outlasts_stop)
+
+        if made():
+            return
+        if self._claims_deadline is None:  # A step that is run again gets no more time.
+            self._claims_deadline = context.clock() + CLAIMS_TIMEOUT
+            log.info("waiting for ephemeral claims", move=observed.move.id)
+        self.release_target()
+        left = self._claims_deadline - context.clock()
+        await context.state.wait_for(lambda: made() or pointless(), left)
 
     async def _take_room(self, pod: Pod) -> Pod | None:
         """Nominate the pod, which reserves its room. Delete and return the placeholder, if any."""
@@ -133,6 +144,7 @@ class Steerer:
                 if steered and not self._nomination_refused:
                     await self._take_room(pod)
                     await self._context.state.wait_for(lambda: not self._placeholder(), FIRST_TRY)
+                    await self._wait_for_claims(pod)
                 elif pod.nominated and not self._nomination_refused:
                     await self._nominate(pod, None)
             finally:
