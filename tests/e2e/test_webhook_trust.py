@@ -1,15 +1,22 @@
 """Which certificates API servers trust, while one replaces another and afterwards."""
 
+import asyncio
 import base64
+import contextlib
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from respread.control.state.cluster_state import ClusterState
+from respread.control.webhook.registration import WebhookRegistration
+from respread.control.workqueue import Tasks
 from respread.kube.resources.certificate import SECRET, Certificate, issue
+from respread.kube.resources.webhook import NAME, UNINSTALL_NAME
 from respread.sandbox.audit import SYSTEM_NAMESPACE
 from respread.sandbox.ports import LOOPBACK
 from tests.e2e.faults import wait_said
 from tests.e2e.kit import policy, wait_for
+from tests.e2e.test_cleanup_faults import connected
 from tests.e2e.test_uninstall import status_of_post
 from tests.e2e.test_webhook import (
     CONFIGURATIONS,
@@ -87,3 +94,72 @@ def test_a_replaced_certificate_is_not_trusted_until_the_next_renewal(cluster, s
     cluster.wait_webhook(30)
     (hook,) = hooks(cluster)
     assert base64.b64decode(hook["clientConfig"]["caBundle"]) == current.cert
+
+
+@contextlib.asynccontextmanager
+async def standby_replica(cluster, url):
+    """Runs a standby's registration in this process, so that no test waits a minute for it."""
+    async with connected(cluster) as api, contextlib.AsyncExitStack() as stack:
+        state, tasks = ClusterState(api), Tasks()
+        stack.push_async_callback(tasks.cancel)
+        running = WebhookRegistration(api, state, SYSTEM_NAMESPACE, url, lambda: False)
+        tasks.spawn(running.run())
+        await asyncio.to_thread(wait_for, lambda: running.certificate, "its certificate")
+        yield running
+
+
+def bundle(cluster):
+    (hook,) = [hook for hook in hooks(cluster) if hook["name"] == NAME]
+    return base64.b64decode(hook["clientConfig"]["caBundle"])
+
+
+def renew(cluster, minutes_ago):
+    renewed = issue(
+        LOOPBACK, datetime.now(UTC) - timedelta(minutes=minutes_ago), in_secret(cluster)
+    )
+    cluster.api.patch("secrets", SECRET, {"data": stored(renewed)}, SYSTEM_NAMESPACE)
+    return renewed
+
+
+@pytest.mark.expects_forbidden
+def test_a_refused_registration_keeps_the_leader_on_its_certificate_past_the_overlap(
+    cluster, start_operator
+):
+    operator = start_operator()
+    cluster.apply(policy())
+    wait_registered(cluster, cluster)
+    before, old = served(cluster, operator), in_secret(cluster)
+    allow_registration(cluster, False)
+    renewed = renew(cluster, minutes_ago=11)
+    other = elsewhere(cluster)
+    other.apply(policy())
+    wait_said(operator, "set up the webhook")
+    assert served(cluster, operator) == before
+
+    allow_registration(cluster, True)
+    wait_for(lambda: served(cluster, operator) != before, "the new certificate")
+    assert renewed.cert in bundle(cluster)
+    assert old.cert in bundle(cluster)  # A standby serves it until its next read.
+
+
+def test_a_standby_keeps_its_certificate_until_the_next_is_registered(cluster, start_operator):
+    async def stand_by():
+        async with standby_replica(cluster, leader.webhook_url) as standby:
+            renewed = renew(cluster, minutes_ago=0)
+            await standby.problem_in("default")  # reviews the registration, and waits for that
+            assert standby.certificate.cert in bundle(cluster)
+
+            # The other entry can be refused for good, and its bundle says nothing about pods.
+            (hook,) = hooks(cluster)
+            both = base64.b64encode(renewed.bundle).decode()
+            current = hook | {"clientConfig": hook["clientConfig"] | {"caBundle": both}}
+            stale = hook | {"name": UNINSTALL_NAME}
+            cluster.api.patch(CONFIGURATIONS, "respread", {"webhooks": [stale, current]})
+            standby.resync()
+            await asyncio.to_thread(wait_for, lambda: standby.certificate == renewed, "the change")
+
+    leader = start_operator()
+    cluster.apply(policy())
+    wait_registered(cluster, cluster)
+    leader.kill()
+    asyncio.run(stand_by())

@@ -132,12 +132,22 @@ class WebhookRegistration:
             leading = self._leading()
             if leading and self.certificate is None:
                 # The Secret may be lost, while another replica serves it until its next resync.
-                self._inherited = await webhook.trusted(self._api)
-                self._inherited_until = time.monotonic() + 2 * RESYNC_PERIOD
+                self._inherit(await webhook.trusted(self._api))
             found = await self._obtain(may_issue=leading)
+            if found and self.certificate and found != self.certificate:
+                trusted = await webhook.trusted(self._api)
+                if self.certificate.cert in trusted and found.cert not in trusted:
+                    if not leading:
+                        return
+                    # Replicas serve the old one for as long as the registration has failed.
+                    self._inherit(trusted)
             if leading and found:
                 await self._register(found)
             self.certificate = found or self.certificate
+
+    def _inherit(self, trusted: bytes) -> None:
+        """Keeps these certificates in the bundle until every replica has read the Secret again."""
+        self._inherited, self._inherited_until = trusted, time.monotonic() + 2 * RESYNC_PERIOD
 
     async def _register(self, found: Certificate) -> None:
         bundle = found.to_trust(datetime.now(UTC))

@@ -45,7 +45,8 @@ async def trusted(api: Api) -> bytes:
     hooks: list[Json] = []
     with tolerating(403, 404):  # `register` reports it, and the replica still gets ready.
         hooks = (await api.send("GET", CONFIGURATION)).get("webhooks") or []
-    ours = (hook for hook in hooks if hook["name"] in (NAME, UNINSTALL_NAME))
+    # The entry for pods counts first: the other can be refused for good, and so be out of date.
+    ours = (hook for name in (NAME, UNINSTALL_NAME) for hook in hooks if hook["name"] == name)
     return base64.b64decode(next((hook["clientConfig"].get("caBundle", "") for hook in ours), ""))
 
 
