@@ -256,6 +256,46 @@ def test_an_error_at_a_proxy_quotes_no_password(reader_with, tmp_path, answer, w
             assert "SECRET" not in "".join(traceback.format_exception(caught.value, limit=0))
 
 
+@pytest.mark.parametrize("status", [200, 401, 502])
+def test_a_login_in_the_servers_url_is_sent_and_never_quoted(reader_with, tmp_path, status):
+    sent = []
+
+    class Front(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            sent.append(self.headers.get_all("Authorization"))
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(b"no JSON")
+
+    def errors():
+        for call in (lambda: works(reader), lambda: ask(tmp_path)):
+            with pytest.raises((ReadError, ApiError)) as caught:
+                call()
+            yield "".join(traceback.format_exception(caught.value, limit=0))
+
+    with serving(Front) as port:
+        reader = reader_with(server=f"http://me:SECRET%2F@127.0.0.1:{port}")
+        said = list(errors())
+    said += errors()
+    assert sent and all(
+        each == [f"Basic {base64.b64encode(b'me:SECRET/').decode()}"] for each in sent
+    )
+    assert "SECRET" not in "".join(said)
+    assert f"http://127.0.0.1:{port}" in said[-1]
+
+
+def test_a_token_goes_before_a_login_in_the_servers_url(reader_with, sandbox, tmp_path):
+    assert works(reader_with(server=sandbox.server.replace("://", "://me:SECRET@")))
+    assert ask(tmp_path, path=f"{NAMESPACES}/default")
+
+
+@pytest.mark.parametrize("password", ["SECRET/x", "SECRET#x", "SECRET?x", "[SECRET", "[SECRET]"])
+def test_a_password_that_breaks_the_servers_url_is_not_quoted(reader_with, password):
+    with pytest.raises(ReadError, match="percent-encode") as caught:
+        reader_with(server=f"https://127.0.0.1:{password}@127.0.0.1:1")
+    assert "SECRET" not in "".join(traceback.format_exception(caught.value, limit=0))
+
+
 def test_client_certificates_from_files_inline_and_from_a_plugin(reader_with, sandbox, tmp_path):
     """The sandbox asks for no certificate, so a front that insists on one stands before it."""
     (keys := tmp_path / "keys").mkdir()

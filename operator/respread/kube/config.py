@@ -4,6 +4,7 @@ The official client's loader turns a context into credentials. The context is ch
 that loader merges files in another order than kubectl, and quotes secrets in its errors.
 """
 
+import base64
 import contextlib
 import ipaddress
 import os
@@ -13,7 +14,7 @@ import tempfile
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 import msgspec
 import requests
@@ -98,6 +99,7 @@ class _Context(NamedTuple):
     user_name: str
     user_file: Path
     checked: _Checked
+    url_authorization: str = ""
 
 
 class _Yaml(YamlLoader):
@@ -194,9 +196,27 @@ class Login:
         if not server:
             raise LoginError(f"{self._source} has no server for cluster {cluster_name!r}")
         secure = any(str(key).startswith(_IMPLY_TLS) for key in cluster | user)
-        cluster["server"] = server if "://" in server else f"http{'s' * secure}://{server}"
+        url = server if "://" in server else f"http{'s' * secure}://{server}"
+        cluster["server"], authorization = _split_login(url, cluster_name)
         namespace = str(context.get("namespace", "default"))
-        return _Context(name, namespace, cluster, user, user_name, user_file, checked)
+        return _Context(
+            name, namespace, cluster, user, user_name, user_file, checked, authorization
+        )
+
+
+def _split_login(url: str, cluster: str) -> tuple[str, str]:
+    """Returns the URL without its user and password, since errors quote it, and their header."""
+    if "@" not in url:
+        return url, ""
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.hostname and parts.port != 0:
+            login, _, address = parts.netloc.rpartition("@")
+            pair = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+            header = f"Basic {base64.b64encode(pair).decode()}" if login else ""
+            return parts._replace(netloc=address).geturl(), header
+    remedy = "check its port, and percent-encode any login in it"
+    raise LoginError(f"the server of cluster {cluster!r} is not a URL: {remedy}")
 
 
 def trust_authority(tls: ssl.SSLContext, authority: bytes) -> None:
@@ -263,7 +283,7 @@ def _service_account() -> _Context:
 
 
 def _load(context: _Context) -> Credentials:
-    # As with kubectl, no credential is sent in the clear.
+    # As with kubectl, none of the user's credentials is sent in the clear.
     user = dict(context.user) if context.cluster["server"].startswith("https:") else {}
     if os.path.isfile(user.get("tokenFile", "")):
         user.pop("token", None)
@@ -293,7 +313,7 @@ def _load(context: _Context) -> Credentials:
         pair = [from_plugin[key].encode() for key in ("clientCertificateData", "clientKeyData")]
     if renewed := dict(oidc.items() - before.items()):
         _store_tokens(context, renewed)
-    authorization = found.api_key.get("BearerToken", "").strip()
+    authorization = found.api_key.get("BearerToken", "").strip() or context.url_authorization
     if not (authorization.isascii() and authorization.isprintable()):
         raise LoginError(f"the token of user {context.user_name!r} is not one line of text")
     certificate = b"\n".join(pair) if pair[0] else b""
