@@ -77,6 +77,17 @@ async def test_a_protected_stray_pod_is_not_evicted(lead):
     assert leader.writes == []
 
 
+@pytest.mark.parametrize(("until", "writes"), [(NOW - 60, [("evict", OLD)]), (NOW + 3600, [])])
+@on_virtual_time
+async def test_a_timed_mark_keeps_a_stray_pod_only_until_it_ends(lead, until, writes):
+    leader = lead(released_with_no_record())
+    leader.change(NEW, ready_since=NOW)
+    leader.change(OLD, protected_by="karpenter.sh/do-not-disrupt", protected_until=until)
+    with contextlib.suppress(RetryLaterError):
+        await collect(leader)
+    assert leader.writes == writes
+
+
 @pytest.mark.parametrize("change", ["given back", "moved again", "protected", "ReplicaSet deleted"])
 @on_virtual_time
 async def test_a_stray_pod_is_not_evicted_on_what_the_cache_showed(lead, change):

@@ -16,7 +16,7 @@ from respread.model.objects import Node, Pod, Workload
 from respread.model.records import Record
 from respread.model.snapshot import Item, Snapshot
 from respread.planning.workloads.owners import REPLACING_KINDS
-from respread.planning.workloads.protections import marked_above
+from respread.planning.workloads.protections import by_mark, marked_above
 from respread.planning.workloads.recognition import replacement_of
 
 log = structlog.get_logger()
@@ -140,7 +140,7 @@ class GarbageCollector:
                 log.info("gave back a stray pod", namespace=pod.namespace, pod=pod.name)
             else:
                 await self._resolve_stray(pod, replica_set, rereads + 1)
-        elif pod.protected_by:
+        elif by_mark(pod, self._context.clock()):
             raise RetryLaterError(f"{pod.name} is surplus, but marked {pod.protected_by}")
         elif where := marked_above(self._context.snapshot, pod):
             raise RetryLaterError(f"{pod.name} is surplus, but {where} is marked {marks.PROTECT}")

@@ -48,7 +48,7 @@ def protection(
         or _unless_allowed(snapshot, pod, policy.spec.rebalance.allow)
         or _by_replacement(snapshot, pod, schedulers)
         or _by_mark_above(snapshot, pod)
-        or _by_mark(pod, now)
+        or by_mark(pod, now)
     )
 
 
@@ -214,7 +214,7 @@ def _by_mark_above(snapshot: Snapshot, pod: Pod) -> Protection | None:
     return Protection(why, f"remove {marks.PROTECT} from {where}")
 
 
-def _by_mark(pod: Pod, now: float) -> Protection | None:
+def by_mark(pod: Pod, now: float) -> Protection | None:
     mark, until = pod.protected_by, pod.protected_until
     if mark is None and pod.labels.get(marks.PROTECT) == "true":
         mark = marks.PROTECT
