@@ -35,6 +35,10 @@ DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 PROTECT = "respread.io/protect"
 # The descheduler's pod annotation, which we honour too.
 PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
+# The node autoscalers' pod annotations, likewise.
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+DO_NOT_EVICT = "karpenter.sh/do-not-evict"
 
 # Pod label: a surge took this pod from its ReplicaSet. The value is the template hash it had.
 RELEASED = "respread.io/released"

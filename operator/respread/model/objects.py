@@ -72,6 +72,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     failure: str | None = None  # "Reason: message", if its kubelet ended it or cannot start it
     safe_to_evict: bool = False  # annotated so for cluster-autoscaler
     extended_claim: bool = False  # a ResourceClaim backs one of its extended resources
+    also_protected_by: tuple[tuple[str, float | None], ...] = ()  # further marks, each with its end
 
     @property
     def ready(self) -> bool:

@@ -1,6 +1,7 @@
 """Decodes pods."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec import field
@@ -25,10 +26,6 @@ from respread.model.objects import Owner, Pod
 from respread.model.selector import Labels
 from respread.model.shape import Requests, Shape
 
-DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
-DO_NOT_EVICT = "karpenter.sh/do-not-evict"
-SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-
 # ErrImagePull is left out: ImagePullBackOff follows it, unless the next try succeeds at once.
 _CANNOT_PULL = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 # Many programs crash once while they wait for a sidecar.
@@ -40,9 +37,9 @@ _LONGEST_DURATION = MAX_INT64 / 1e9  # Go counts nanoseconds
 
 class Annotations(Wire):
     protect: str | None = field(default=None, name=marks.PROTECT)
-    do_not_disrupt: str = field(default="", name=DO_NOT_DISRUPT)
-    do_not_evict: str = field(default="", name=DO_NOT_EVICT)
-    safe_to_evict: str = field(default="", name=SAFE_TO_EVICT)
+    do_not_disrupt: str = field(default="", name=marks.DO_NOT_DISRUPT)
+    do_not_evict: str = field(default="", name=marks.DO_NOT_EVICT)
+    safe_to_evict: str = field(default="", name=marks.SAFE_TO_EVICT)
     prefer_no_eviction: str | None = field(default=None, name=marks.PREFER_NO_EVICTION)
     cost: str | None = field(default=None, name=marks.DELETION_COST)
     our_cost: str | None = field(default=None, name=marks.OUR_COST)
@@ -150,12 +147,14 @@ def _not_running(found: Pod, wire: WirePod) -> Pod:
 
 def _marked(found: Pod, wire: WirePod) -> Pod:
     notes = wire.metadata.annotations
-    protected_by, protected_until = _protection(wire)
+    protections = _protections(wire)
+    protected_by, protected_until = next(protections, (None, None))
     return replace(
         found,
         mirror=notes.mirror is not None,
         protected_by=protected_by,
         protected_until=protected_until,
+        also_protected_by=tuple(protections),
         deletion_cost=None if notes.cost is None else _cost(notes.cost),
         cost_is_ours=notes.cost is not None and notes.cost == notes.our_cost,
         cost_marked=notes.our_cost is not None,
@@ -208,25 +207,26 @@ def _cost(text: str) -> int:
     return cost if -MAX_INT32 - 1 <= cost <= MAX_INT32 else 0
 
 
-def _protection(wire: WirePod) -> tuple[str | None, float | None]:
-    """The mark that forbids a move, and until when. Others' marks are read as their tools do."""
+def _protections(wire: WirePod) -> Iterator[tuple[str, float | None]]:
+    """Yields each mark that forbids a move, and until when. None outlasts the first.
+
+    Others' marks are read as their tools do.
+    """
     notes = wire.metadata.annotations
-    # Those that also hold a drain come first, since planning sees only one.
     if notes.do_not_evict == "true":
-        return DO_NOT_EVICT, None
+        yield marks.DO_NOT_EVICT, None
     if notes.safe_to_evict in ("false", "on-completion"):
-        return SAFE_TO_EVICT, None
+        yield marks.SAFE_TO_EVICT, None
     if notes.do_not_disrupt == "true":
-        return DO_NOT_DISRUPT, None
+        yield marks.DO_NOT_DISRUPT, None
     if is_protected(wire.metadata, notes.protect):
-        return marks.PROTECT, None
+        yield marks.PROTECT, None
     if notes.prefer_no_eviction is not None:
-        return marks.PREFER_NO_EVICTION, None
+        yield marks.PREFER_NO_EVICTION, None
     if notes.do_not_disrupt and (duration := _duration(notes.do_not_disrupt)):
         started = moment(wire.status.start_time, "status.startTime")
         ends = started and duration < _LONGEST_DURATION
-        return DO_NOT_DISRUPT, started + duration if ends else None
-    return None, None
+        yield marks.DO_NOT_DISRUPT, started + duration if ends else None
 
 
 def _duration(text: str) -> float:

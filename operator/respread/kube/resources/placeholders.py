@@ -4,7 +4,6 @@ import structlog
 
 from respread.kube.client import Api, ApiError, Json
 from respread.kube.decode import KINDS
-from respread.kube.decode.pods import SAFE_TO_EVICT
 from respread.kube.refusals import write_unless
 from respread.kube.resources import pods
 from respread.model import marks, units
@@ -39,7 +38,7 @@ async def delete(api: Api, pod: Pod) -> None:
 async def annotate(api: Api, pod: Pod, placeholder: Placeholder) -> None:
     """Tell cluster-autoscaler whether it may evict a placeholder that exists."""
     annotations: dict[str, str | None] = {
-        SAFE_TO_EVICT: "true" if placeholder.safe_to_evict else None
+        marks.SAFE_TO_EVICT: "true" if placeholder.safe_to_evict else None
     }
     await pods.annotate(api, pod, annotations)
 
@@ -74,7 +73,7 @@ def manifest(policy: Owner, placeholder: Placeholder, image: str) -> Json:
         affinity["podAntiAffinity"] = _required([_pod_term(term) for term in shape.anti_affinity])
     annotations = {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"}
     if placeholder.safe_to_evict:
-        annotations[SAFE_TO_EVICT] = "true"
+        annotations[marks.SAFE_TO_EVICT] = "true"
     return {
         "apiVersion": "v1",
         "kind": "Pod",

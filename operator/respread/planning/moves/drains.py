@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from respread.model import marks
 from respread.model.objects import Budget, Pod
 from respread.model.reasons import Reason
 from respread.model.units import timestamp
@@ -21,7 +20,7 @@ from respread.planning.moves.budgets import (
     selected_by,
     unusable,
 )
-from respread.planning.scheduler.topology import being_removed
+from respread.planning.scheduler.topology import being_removed, drain_is_held
 from respread.planning.solver.group_state import GroupState
 from respread.planning.workloads.protections import Protection
 
@@ -67,7 +66,7 @@ def awaited_evictions(state: GroupState, moves: int) -> MoveBlocker | None:
     recovering_until = cache(partial(_recovering_until, state))
     leaving, deadlines = [], []
     for pod in state.group.pods:
-        if pod.node in draining and pod.live and not (pod.released or _holds_drain(pod, state.now)):
+        if pod.node in draining and pod.live and not (pod.released or _holds_drain(state, pod)):
             budgets = budgets_of(pod)
             if not refuses_eviction(state.snapshot, pod, budgets):
                 leaving.append(pod)
@@ -85,17 +84,24 @@ def awaited_evictions(state: GroupState, moves: int) -> MoveBlocker | None:
     )
 
 
-def _holds_drain(pod: Pod, now: float) -> bool:
-    """Whether the pod has a mark in force that an autoscaler reads."""
-    if pod.protected_by in (None, marks.PROTECT, marks.PREFER_NO_EVICTION):
-        return False
-    return pod.protected_until is None or pod.protected_until > now
+def _holds_drain(state: GroupState, pod: Pod) -> bool:
+    """Whether the pod has a mark in force that its node's autoscaler reads."""
+    in_force = [mark for mark, until in _marks(pod) if until is None or until > state.now]
+    return drain_is_held(state.snapshot.nodes[pod.node or ""], in_force)
+
+
+def _marks(pod: Pod) -> Sequence[tuple[str, float | None]]:
+    if pod.protected_by is None:
+        return ()
+    return (pod.protected_by, pod.protected_until), *pod.also_protected_by
 
 
 def ends_of_marks(state: GroupState) -> Iterator[float | None]:
     """Yields when marks stop holding a drain. A pod's protection may name a cause that lasts."""
     if draining := _draining(state):
-        yield from (pod.protected_until for pod in state.group.pods if pod.node in draining)
+        for pod in state.group.pods:
+            if pod.node in draining:
+                yield from (until for _, until in _marks(pod))
 
 
 def has_draining_pods(state: GroupState) -> bool:

@@ -1,10 +1,11 @@
 """Node availability, node selection and a cache of results that depend only on nodes."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
+from respread.model import marks
 from respread.model.objects import Node, Pod
 from respread.model.selector import NodeTerm, Selector
 from respread.model.shape import Shape, Taint, Toleration
@@ -18,12 +19,13 @@ CORDONED = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 SOFT = "PreferNoSchedule"
 _BEING_REMOVED = "being removed"
 
-# An autoscaler sets one of these once it has decided to drain a node and delete it.
-_DRAIN_TAINTS = (
-    "ToBeDeletedByClusterAutoscaler",
-    "karpenter.sh/disrupted",
-    "karpenter.sh/disruption",
-)
+# An autoscaler sets one of these once it has decided to drain a node and delete it. Each has the
+# pod annotation that holds that drain.
+_DRAIN_TAINTS = {
+    "ToBeDeletedByClusterAutoscaler": marks.SAFE_TO_EVICT,
+    "karpenter.sh/disrupted": marks.DO_NOT_DISRUPT,
+    "karpenter.sh/disruption": None,  # Before v1, a mark only kept a node from being chosen.
+}
 # Taints that report a node's condition, and do not dedicate it to some pods.
 _CONDITIONS = {
     NOT_READY.key: "NotReady",
@@ -64,6 +66,15 @@ def not_ready(node: Node) -> bool:
 def being_removed(node: Node) -> bool:
     """Whether an autoscaler is draining or deleting the node, Ready or not."""
     return node.terminating or any(t.key in _DRAIN_TAINTS and t.effect != SOFT for t in node.taints)
+
+
+def drain_is_held(node: Node, pod_marks: Collection[str]) -> bool:
+    """Whether these marks keep a pod on a node that is being removed."""
+    keys = [t.key for t in node.taints if t.key in _DRAIN_TAINTS and t.effect != SOFT]
+    if keys:
+        return all(_DRAIN_TAINTS[key] in pod_marks for key in keys)
+    # It is deleted, and nothing says who drains it.
+    return any(mark not in (marks.PROTECT, marks.PREFER_NO_EVICTION) for mark in pod_marks)
 
 
 class NodeCriteria(Struct, frozen=True, cache_hash=True):
