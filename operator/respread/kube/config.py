@@ -14,7 +14,7 @@ import tempfile
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
-from urllib.parse import quote, unquote_to_bytes, urlsplit
+from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
 import msgspec
 import requests
@@ -99,7 +99,7 @@ class _Context(NamedTuple):
     user_name: str
     user_file: Path
     checked: _Checked
-    url_authorization: str = ""
+    url_login: bytes = b""
 
 
 class _Yaml(YamlLoader):
@@ -134,7 +134,7 @@ class Login:
         self.verify = not chosen.checked.insecure_skip_tls_verify
         self.compress = not chosen.checked.disable_compression
         proxy = chosen.checked.proxy_url or _proxy_from_environment(self.server)
-        self.proxy = _proxy_url(proxy) if proxy else None
+        self.proxy = _url(proxy, "the proxy").geturl() if proxy else None
 
     def credentials(self) -> Credentials:
         """Reads the kubeconfig and any token file again, and runs any plugin."""
@@ -196,27 +196,12 @@ class Login:
         if not server:
             raise LoginError(f"{self._source} has no server for cluster {cluster_name!r}")
         secure = any(str(key).startswith(_IMPLY_TLS) for key in cluster | user)
-        url = server if "://" in server else f"http{'s' * secure}://{server}"
-        cluster["server"], authorization = _split_login(url, cluster_name)
+        url = _url(server, f"the server of cluster {cluster_name!r}", "https" if secure else "http")
+        # Errors quote the server, so a login in its URL is kept apart.
+        cluster["server"] = requests.utils.urldefragauth(url.geturl())
+        login = unquote_to_bytes(f"{url.username}:{url.password or ''}") if url.username else b""
         namespace = str(context.get("namespace", "default"))
-        return _Context(
-            name, namespace, cluster, user, user_name, user_file, checked, authorization
-        )
-
-
-def _split_login(url: str, cluster: str) -> tuple[str, str]:
-    """Returns the URL without its user and password, since errors quote it, and their header."""
-    if "@" not in url:
-        return url, ""
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.hostname and parts.port != 0:
-            login, _, address = parts.netloc.rpartition("@")
-            pair = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
-            header = f"Basic {base64.b64encode(pair).decode()}" if login else ""
-            return parts._replace(netloc=address).geturl(), header
-    remedy = "check its port, and percent-encode any login in it"
-    raise LoginError(f"the server of cluster {cluster!r} is not a URL: {remedy}")
+        return _Context(name, namespace, cluster, user, user_name, user_file, checked, login)
 
 
 def trust_authority(tls: ssl.SSLContext, authority: bytes) -> None:
@@ -313,7 +298,9 @@ def _load(context: _Context) -> Credentials:
         pair = [from_plugin[key].encode() for key in ("clientCertificateData", "clientKeyData")]
     if renewed := dict(oidc.items() - before.items()):
         _store_tokens(context, renewed)
-    authorization = found.api_key.get("BearerToken", "").strip() or context.url_authorization
+    authorization = found.api_key.get("BearerToken", "").strip()
+    if context.url_login and not authorization:
+        authorization = f"Basic {base64.b64encode(context.url_login).decode()}"
     if not (authorization.isascii() and authorization.isprintable()):
         raise LoginError(f"the token of user {context.user_name!r} is not one line of text")
     certificate = b"\n".join(pair) if pair[0] else b""
@@ -360,21 +347,17 @@ def _impersonation(user: _Checked) -> list[tuple[str, str]]:
 
 def _proxy_from_environment(server: str) -> str | None:
     """Follows the proxy variables, which kubectl never applies to loopback."""
-    try:
-        url = urlsplit(server)
-        with contextlib.suppress(ValueError):
-            if url.hostname == "localhost" or ipaddress.ip_address(url.hostname or "").is_loopback:
-                return None
-        return requests.utils.get_environ_proxies(server).get(url.scheme)
-    except ValueError as error:
-        raise LoginError(f"the server {server} is not a URL: {error}") from None
-
-
-def _proxy_url(proxy: str) -> str:
-    """Refuses a bad one here, as the HTTP clients' errors would quote its password."""
-    url = proxy if "://" in proxy else f"http://{proxy}"
+    url = _url(server, "the server")
     with contextlib.suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.hostname and parts.port != 0 and "\\" not in url:
+        if url.hostname == "localhost" or ipaddress.ip_address(url.hostname or "").is_loopback:
+            return None
+    return requests.utils.get_environ_proxies(server).get(url.scheme)
+
+
+def _url(text: str, what: str, scheme: str = "http") -> SplitResult:
+    """Refuses a bad one here, as the HTTP clients' errors would quote its password."""
+    with contextlib.suppress(ValueError):
+        url = urlsplit(text if "://" in text else f"{scheme}://{text}")
+        if url.hostname and url.port != 0 and "\\" not in text:
             return url
-    raise LoginError("the proxy is not a URL: check its port, and percent-encode any login in it")
+    raise LoginError(f"{what} is not a URL: check its port, and percent-encode any login in it")
