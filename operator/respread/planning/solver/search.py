@@ -205,8 +205,9 @@ class _Search:
     def _pairs(self, index: int, gives: Test, takes: Test) -> Iterator[tuple[Pod, str, str]]:
         search = self._search
         givers: dict[tuple[str, PodClass], Pod] = {}
+        enough = 1 if len(search.kinds) == 1 else None  # of a node's pods, to see each class
         for name, pods in search.movers.items():
-            for pod in pods if pods and gives(name) else ():
+            for pod in pods[:enough] if pods and gives(name) else ():
                 kind = search.kind_of[pod.uid]
                 if index == len(kind.mask) or kind.mask[index]:
                     givers.setdefault((name, kind), pod)
