@@ -75,13 +75,15 @@ class Bounds:
             return self.room.at_most(nodes, requests, below, caps, batch.count)
 
         lingering = [self._lingering(batch, x) if early else Counter() for x in rules.limits]
+        loosest = [
+            (self._loosest(limit, batch.count, rules, room, pods), pods)
+            for limit, pods in zip(rules.limits, lingering, strict=True)
+        ]
         demand = Demand(requests, batch.pod.shape.priority, rules.nodes, batch.count)
-        for placed in range(batch.count):
+        # Pending pods wait for no eviction, so the first of them stands for all.
+        for placed in (0, *range(max(1, batch.pending), batch.count)):
             evicted = max(0, placed + 1 - batch.pending)
-            limits = [
-                self._loosest(limit, batch.count, rules, room, pods, evicted)
-                for limit, pods in zip(rules.limits, lingering, strict=True)
-            ]
+            limits = [self._after_evictions(limit, pods, evicted) for limit, pods in loosest]
             wide, caps = self._wide(limits), self._caps(rules, limits)
             # Keys need not nest, and then each bounds the total by itself.
             tries = [wide, *([limit] for limit in wide if len(wide) > 1)]
@@ -93,15 +95,9 @@ class Bounds:
         return demand
 
     def _loosest(
-        self,
-        limit: Limit,
-        count: int,
-        rules: Constraints,
-        room: RoomOn,
-        lingering: Counter[str],
-        evicted: int,
+        self, limit: Limit, count: int, rules: Constraints, room: RoomOn, lingering: Counter[str]
     ) -> Limit:
-        """The limit with its minimum as high as it can be, once this many pods are evicted."""
+        """The limit with its minimum as high as it can be, before any pod is evicted."""
         skew, pods = limit.skew, count + rules.counted
         if not skew or _held_at_zero(skew, pods + len(lingering)):
             return limit
@@ -112,12 +108,19 @@ class Bounds:
             held + (room(parts[d], caps) if d in parts else 0) + rules.counted * (d in alive)
             for d, held in counts.items()
         )
-        if lingering and lingering.keys().isdisjoint(alive):
-            top = min(top, (sum(counts[d] for d in lingering) - evicted) // len(lingering))
         level = skew.minimum
         while level < top and (pods := pods - sum(held <= level for held in counts.values())) >= 0:
             level += 1
         return replace(limit, ceiling=level + skew.spread.max_skew)
+
+    def _after_evictions(self, limit: Limit, lingering: Counter[str], evicted: int) -> Limit:
+        """If the evicted pods' domains are wholly lost, what they still hold caps the minimum."""
+        skew = limit.skew
+        if not (skew and lingering and lingering.keys().isdisjoint(self.surviving(limit.key))):
+            return limit
+        held = sum(skew.counts.get(d, 0) + pods for d, pods in lingering.items()) - evicted
+        level = max(skew.minimum, held // len(lingering))
+        return replace(limit, ceiling=min(limit.ceiling, level + skew.spread.max_skew))
 
     def _lingering(self, batch: Batch, limit: Limit) -> Counter[str]:
         """The lost pods that a constraint counts until they are evicted, by domain."""
