@@ -119,6 +119,7 @@ class _WeightedBands:
 
         self._above_bottom = first_step(steps, too_high, near=self._above_bottom)
         self._top = first_step(steps, enough, near=self._top)
+        assert self._top in steps, "no layout keeps the earlier bands"  # or `narrowest` never ends
         return surplus(self._above_bottom - 1), surplus(self._top)
 
     def between(self, bottom: int, top: int, skew: int) -> Iterator[tuple[int, Band]]:
