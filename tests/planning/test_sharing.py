@@ -159,31 +159,48 @@ def test_nodes_that_take_one_pod_each_are_shared_evenly(apart):
     assert len({move.target for plan in plans(cluster).values() for move in plan.moves}) == 4
 
 
-def test_with_room_for_all_each_group_is_solved_once(monkeypatch):
-    solved, evaluate = Counter(), group_plan.evaluate
+@pytest.fixture
+def solved(monkeypatch):
+    """How often each group is solved."""
+    counts, evaluate = Counter(), group_plan.evaluate
 
     def counting(state, pods_of):
-        solved[state.group.name] += 1
+        counts[state.group.name] += 1
         return evaluate(state, pods_of)
 
     monkeypatch.setattr(group_plan, "evaluate", counting)
+    return counts
+
+
+def test_with_room_for_all_each_group_is_solved_once(solved):
     got = moves(competing({"b1": 50}, api={"a1": 6}, db={"a1": 8}, web=({"a1": 4}, 5)))
     assert got == {"api": 3, "db": 4, "web": 2}
     assert set(solved.values()) == {1}
 
 
-def test_deletion_costs_are_worked_out_once_for_a_group_that_is_solved_again(monkeypatch):
+def test_room_that_a_group_frees_for_itself_costs_no_second_plan(solved):
+    cluster, layout = Cluster(), {"a0": 20, "a1": 40, "b1": 10, "c0": 40}
+    labels = {"a0": "xp", "a1": "xq", "b0": "yq", "b1": "yp", "c0": "xp", "c1": "yq"}
+    for node, (power, rack) in labels.items():
+        cluster.with_node(node, node[0], {"power": power, "rack": rack}, cpu=10**9)
+    cluster.with_workload("web", layout).with_policy("web", keys=("power", ZONE, "rack"))
+    for node in layout:
+        cluster.with_room(node, 0)
+    assert layout.keys() & {move.target for move in plans(cluster)["web"].moves}
+    assert solved == {WEB: 1}
+
+
+def test_deletion_costs_are_worked_out_once_for_a_group_that_is_solved_again(solved, monkeypatch):
     cluster = competing({"b1": 2}, crawler={"a1": 10}, login={"a1": 2})
     fleet = following(cluster)
     settle(fleet)
     cluster.with_policy("crawler", keys=(ZONE,), prevent={"scaleDown": True})
-    solved, ranked = [], []
-    evaluate, ranks = group_plan.evaluate, costs._ranks
-    monkeypatch.setattr(group_plan, "evaluate", lambda *args: solved.append(1) or evaluate(*args))
+    solved.clear()
+    ranked, ranks = [], costs._ranks
     monkeypatch.setattr(costs, "_ranks", lambda *args: ranked.append(1) or ranks(*args))
     settle(fleet)
     assert len(fleet.group_plan(cluster.namespace, "Deployment/crawler").costs) == 10
-    assert len(solved) > len(ranked) == 1
+    assert solved["Deployment/crawler"] > len(ranked) == 1
 
 
 def random_contest(rng):

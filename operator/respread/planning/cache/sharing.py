@@ -112,10 +112,13 @@ class RoomSharer:
             node, shape.requests, own
         ):
             return True
+        # The plan may count on room that its own moves free, which `own` does not show.
+        earlier, later = (self._view_at(rank) for rank in (planned_at, at))
+        if len(earlier.promised(node.name)) == len(later.promised(node.name)):
+            return True
         if shape.host_ports or node.name in self._all_reserved.snapshot.nominees:
-            earlier, later = (self._view_at(r).promised(node.name) for r in (planned_at, at))
-            return len(earlier) == len(later)
-        return self._view_at(at).slots(node, shape.requests, own) > 0
+            return False
+        return later.slots(node, shape.requests, own) > 0
 
 
 def _split_room(evaluation: Evaluation) -> tuple[list[Reservation], list[Reservation]]:
