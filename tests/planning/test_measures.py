@@ -201,9 +201,10 @@ def test_a_canary_is_not_advised_to_count_only_its_own_revision():
 
 
 def test_a_plan_that_is_cut_short_says_so():
-    cluster = Cluster().with_policy(keys=(ZONE, "power"))
+    cluster = Cluster().with_policy(keys=(ZONE, "power", "switch"))
     for number in range(60):
-        cluster.with_node(f"n{number}", "abc"[number % 3], {"power": "xy"[number % 2]})
+        labels = {"power": "xy"[number % 2], "switch": "pq"[number // 30]}
+        cluster.with_node(f"n{number}", "abc"[number % 3], labels)
     plan = solved(cluster.with_workload("web", {f"n{3 * n}": 60 for n in range(20)}))
     assert 1 < plan.measures[0].skew_after < plan.measures[0].skew
     assert "only the first part of the plan" in plan.advice[0]

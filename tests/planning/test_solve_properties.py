@@ -112,6 +112,19 @@ def test_plans_for_like_pods_under_nested_keys_are_optimal(keys):
         assert first == sorted(first, reverse=True), seed
 
 
+@pytest.mark.parametrize("others", [(), (HOSTNAME,), (HOSTNAME, REGION)])
+def test_plans_under_a_key_that_crosses_the_zones_are_optimal(others):
+    for seed in range(CASES):
+        rng, keys = random.Random(seed), (ZONE, POWER, *others)
+        cluster = random_cluster(rng, rng.sample(keys, len(keys)), most=9)
+        best, made = exhaustive(cluster), 0
+        while moves := solved(cluster, explain=False).moves:
+            assert len(moves) == best[1] - made, seed
+            carry_out(cluster, moves[0])
+            made += 1
+        assert (score(cluster, cluster.layout()), made) == best, seed
+
+
 def awkward_cluster(rng):
     keys = rng.sample((ZONE, HOSTNAME, POWER), rng.randint(1, 3))
     spreads = tuple(hard(key, rng.choice((1, 1, 2))) for key in keys if rng.random() < 0.4)
@@ -126,8 +139,17 @@ def awkward_cluster(rng):
     return cluster
 
 
+@pytest.fixture
+def bounded_search(monkeypatch):
+    """Plans crossed keys as in a cluster with too many combinations of domains for a flow."""
+    monkeypatch.setattr("respread.planning.solver.crossed._MAX_CELLS", 0)
+
+
+@pytest.mark.parametrize("by_flow", [True, False])
 @pytest.mark.parametrize("batch", range(4))
-def test_planning_again_ends_without_going_back_or_adding_moves(batch):
+def test_planning_again_ends_without_going_back_or_adding_moves(batch, by_flow, request):
+    if not by_flow:
+        request.getfixturevalue("bounded_search")
     for seed in range(batch * CASES, (batch + 1) * CASES):
         cluster = awkward_cluster(random.Random(seed))
         plan = first = solved(cluster, explain=False)
@@ -197,7 +219,7 @@ def test_plans_are_as_good_where_nodes_are_drawn_on_demand(monkeypatch):
 
 # In each of these, taking gain after gain moves a pod twice or takes a move too many.
 @pytest.mark.parametrize("seed", [110, 184, 212, 218, 265, 384])
-def test_a_plan_under_crossed_keys_takes_its_shortcuts(seed):
+def test_a_plan_under_crossed_keys_takes_its_shortcuts(seed, bounded_search):
     rng = random.Random(seed)
     cluster = random_cluster(rng, rng.sample((ZONE, HOSTNAME, POWER), rng.choice((2, 3))), most=9)
     best, made = exhaustive(cluster), 0
@@ -217,7 +239,7 @@ def crossed_cluster(rng):
     ("build", "seed"),
     [(awkward_cluster, 147), (crossed_cluster, 828), (crossed_cluster, 1052)],
 )
-def test_no_pod_leaves_a_node_that_an_earlier_move_filled(build, seed):
+def test_no_pod_leaves_a_node_that_an_earlier_move_filled(build, seed, bounded_search):
     cluster, filled = build(random.Random(seed)), set()
     while moves := solved(cluster, explain=False).moves:
         assert moves[0].source not in filled

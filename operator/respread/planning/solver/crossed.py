@@ -1,4 +1,4 @@
-"""Solves exactly for topology keys that do not nest, such as weighted capacity types and zones.
+"""Solves exactly for topology keys that do not nest, such as capacity types and zones.
 
 The keys then form two trees. Pods flow from the root of one down to the cells, and from there up to
 the root of the other. Each domain is an arc that must carry a number within its band, and each cell
@@ -39,7 +39,7 @@ _MAIN_FIELDS = 3  # of a slot's cost; the rest differ from slot to slot, and mak
 def crossing_chains(search: SearchState) -> Chains | None:
     """Splits the keys into two chains of nested ones, if a flow can plan the group."""
     counter, domains = search.counter, search.topology_domains
-    if all(shares.even for shares in counter.shares) or len(counter.rules) in domains.levels:
+    if len(counter.rules) in domains.levels:
         return None
     cells = set(domains.cell_of.values())
     if len(cells) > _MAX_CELLS:

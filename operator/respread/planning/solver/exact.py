@@ -12,7 +12,7 @@ Within the bands each slot for a pod has a cost: least where a pod is already, a
 each one on the same node. Taking the cheapest that the bands allow gives 2, 1, 1, 2: three moves.
 
 Under weights a band bounds each domain's surplus over its share, which gives each its own interval
-of pods. Where a weighted key crosses the others, `crossed.py` takes the tree's place.
+of pods. Where a key crosses the others, `crossed.py` takes the tree's place.
 """
 
 from collections import Counter
