@@ -222,3 +222,10 @@ def test_errors_name_the_cause_and_no_secret(tmp_path, text, context, words):
     with pytest.raises(LoginError, match=words) as caught:
         authorization(write(tmp_path, text), context)
     assert "SECRET" not in str(caught.value).upper()
+
+
+def test_a_backslash_is_refused_only_before_the_servers_path(tmp_path):
+    server = Login(write(tmp_path, config(r"me:secret@127.0.0.1/a\b"))).server
+    assert server == r"https://127.0.0.1/a\b"
+    with pytest.raises(LoginError, match="percent-encode"):
+        Login(write(tmp_path, config(r"office\me:secret@127.0.0.1")))

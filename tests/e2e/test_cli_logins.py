@@ -256,8 +256,8 @@ def test_an_error_at_a_proxy_quotes_no_password(reader_with, tmp_path, answer, w
             assert "SECRET" not in "".join(traceback.format_exception(caught.value, limit=0))
 
 
-@pytest.mark.parametrize("status", [200, 401, 502])
-def test_a_login_in_the_servers_url_is_sent_and_never_quoted(reader_with, tmp_path, status):
+@pytest.mark.parametrize(("status", "user"), [(200, "me"), (401, "me"), (502, "me"), (200, "")])
+def test_a_login_in_the_servers_url_is_sent_and_never_quoted(reader_with, tmp_path, status, user):
     sent = []
 
     class Front(http.server.BaseHTTPRequestHandler):
@@ -274,12 +274,11 @@ def test_a_login_in_the_servers_url_is_sent_and_never_quoted(reader_with, tmp_pa
             yield "".join(traceback.format_exception(caught.value, limit=0))
 
     with serving(Front) as port:
-        reader = reader_with(server=f"http://me:SECRET%2F@127.0.0.1:{port}")
+        reader = reader_with(server=f"http://{user}:SECRET%2F@127.0.0.1:{port}")
         said = list(errors())
     said += errors()
-    assert sent and all(
-        each == [f"Basic {base64.b64encode(b'me:SECRET/').decode()}"] for each in sent
-    )
+    login = base64.b64encode(f"{user}:SECRET/".encode()).decode()
+    assert sent and all(each == [f"Basic {login}"] for each in sent)
     assert "SECRET" not in "".join(said)
     assert f"http://127.0.0.1:{port}" in said[-1]
 

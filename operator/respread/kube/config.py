@@ -199,7 +199,8 @@ class Login:
         url = _url(server, f"the server of cluster {cluster_name!r}", "https" if secure else "http")
         # Errors quote the server, so a login in its URL is kept apart.
         cluster["server"] = requests.utils.urldefragauth(url.geturl())
-        login = unquote_to_bytes(f"{url.username}:{url.password or ''}") if url.username else b""
+        pair = f"{url.username}:{url.password or ''}"
+        login = unquote_to_bytes(pair) if url.username or url.password else b""
         namespace = str(context.get("namespace", "default"))
         return _Context(name, namespace, cluster, user, user_name, user_file, checked, login)
 
@@ -358,6 +359,6 @@ def _url(text: str, what: str, scheme: str = "http") -> SplitResult:
     """Refuses a bad one here, as the HTTP clients' errors would quote its password."""
     with contextlib.suppress(ValueError):
         url = urlsplit(text if "://" in text else f"{scheme}://{text}")
-        if url.hostname and url.port != 0 and "\\" not in text:
+        if url.hostname and url.port != 0 and "\\" not in url.netloc:
             return url
     raise LoginError(f"{what} is not a URL: check its port, and percent-encode any login in it")
