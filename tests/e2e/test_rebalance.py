@@ -9,6 +9,7 @@ from tests.e2e.kit.moves import PREFERS_A, wait_steps
 from tests.e2e.kit.outcomes import evictions, settle, steering_of_moves
 
 RACK = "example.com/rack"
+CAPACITY = "example.com/capacity-type"
 
 
 def test_a_zone_that_is_back_takes_its_share(cluster, operator):
@@ -84,6 +85,19 @@ def test_an_empty_rack_is_filled_under_two_hard_constraints(cluster, operator, a
     settle(cluster, [4] * 16, key=HOST)
     assert (seen.moves, seen.dip) == (16, 0)
     assert (seen.read().most_pods > 65) == (at_once != 1)
+
+
+@pytest.mark.parametrize("at_once", [1, 3])
+@pytest.mark.parametrize("kind", ["soft", "hard"])
+def test_zones_and_capacity_types_that_cross_both_end_even(cluster, operator, kind, at_once):
+    for name in ("a-fixed", "a-spot", "b-fixed", "c-spot"):
+        cluster.add_node(name, name[0], labels={CAPACITY: name[2:]})
+    web = deployment(replicas=6, strategy=rolling(3, 0), **{kind: [CAPACITY, ZONE]})
+    cluster.place(web, {"a-spot": 2, "b-fixed": 4})
+    seen = cluster.record()
+    cluster.apply(policy(constraints=[CAPACITY, ZONE], rebalance={"maxConcurrent": at_once}))
+    settle(cluster, {"a-fixed": 1, "a-spot": 1, "b-fixed": 2, "c-spot": 2}, key=HOST)
+    assert (seen.moves, seen.dip) == (3, 0)
 
 
 @pytest.mark.parametrize(
