@@ -1,8 +1,10 @@
 """A plan holds the operator's one event loop, so the search must count all that it does."""
 
+import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from respread.model.reasons import Reason
 from respread.planning.solver import crossed, domain_tree, exact, move_order
@@ -86,3 +88,27 @@ def test_sets_of_bands_share_slots_and_only_the_chosen_need_a_cheapest_flow(monk
 
 def counting(calls, function):
     return lambda *args: calls.update([function.__name__]) or function(*args)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_move_that_worsens_a_later_rule_does_not_end_the_search_for_a_harmless_one(seed):
+    # For each node, its capacity type, and its small and large pods. Hosts cannot get better.
+    zones = {
+        "a": "xLLLsLLL zLsLLsLL ysLLsL ysssLs",
+        "b": "z x xL y zsLL xs -sssLL yL x xL z x xssLL xLL ys x xs xL zLs zLLs yLs x yL z yLL"
+        " yLL y zsLL",
+    }
+    cluster, spreads, rng = Cluster(), (hard(CAPACITY),), random.Random(seed)
+    nodes = {f"{z}{n}": each for z, row in zones.items() for n, each in enumerate(row.split())}
+    for name, (kind, *_) in nodes.items():
+        cluster.with_node(name, name[0], {} if kind == "-" else {CAPACITY: kind})
+    layout = {name: len(sizes) for name, (_, *sizes) in nodes.items()}
+    cluster.with_cordoned("b0", "b1", "b2").with_workload("web", layout)
+    for name, (_, *sizes) in nodes.items():
+        for pod, size in zip(cluster.pods(on=name), sizes, strict=True):
+            sized = shape(50 if size == "s" else 100, spreads=spreads)
+            cluster.remove(pod).put(replace(pod, name=f"web-{rng.getrandbits(32):x}", shape=sized))
+    limits = {ZONE: 2, HOSTNAME: 2, CAPACITY: 1}
+    cluster.with_policy(constraints=[{"topologyKey": k, "maxSkew": n} for k, n in limits.items()])
+    plan = solved(cluster)
+    assert ([measure.skew_after for measure in plan.measures], len(plan.moves)) == ([1, 7, 1], 3)

@@ -26,6 +26,7 @@ _CAREFUL = 2 * WORK_BUDGET  # work, after which each gain is taken whole
 _LIMIT = 4 * WORK_BUDGET  # work, after which the plan ends at its last gain
 _LARGE_GROUP = 400  # pods; up to here, each adds to the limit
 _PAIRS_AFTER_FIRST_FIT = 48
+_PAIRS_AFTER_HARMFUL_FIT = 480  # further moves would have to mend the harm
 _SHORTENED = 24  # moves; each pair of them is looked at
 
 
@@ -197,7 +198,8 @@ class _Search:
                 best = _Candidate((*harm, friction), pod, source, target)
                 if not any(best.cost):
                     break
-                limit = min(limit, search.work + _PAIRS_AFTER_FIRST_FIT)
+                more = _PAIRS_AFTER_HARMFUL_FIT if any(harm) else _PAIRS_AFTER_FIRST_FIT
+                limit = min(limit, search.work + more)
         if best:
             search.move(best.pod, best.source, best.target)
         return best is not None
