@@ -21,7 +21,7 @@ from tests.planning.builders import (
     soft,
     zones,
 )
-from tests.planning.solving import route
+from tests.planning.solving import route, solved
 
 SPOT = {"capacity": "spot"}
 PREFERS_SPOT = shape(preferred_nodes=((100, NodeTerm(Selector.of(SPOT))),))
@@ -125,6 +125,24 @@ def test_no_node_takes_a_pod_for_its_zone_only_to_give_one_to_a_node_with_none()
     plan = plan_for(cluster)
     assert [(move.source, move.target) for move in plan.moves] == [("a1", "x")]
     assert not plan_for(cluster.apply(*plan.moves)).moves
+
+
+@pytest.mark.parametrize(
+    ("counts", "bare", "fewest"),
+    [(((0, 0), 15, (15, 15)), 15, 16), (((0,) * 6, (37, 30)), 33, 40)],
+)
+def test_no_node_gives_a_pod_for_its_zone_only_to_take_one_from_a_node_with_none(
+    counts, bare, fewest
+):
+    cluster = zones(*counts, bare, keys=())
+    cluster.with_node(max(cluster.snapshot.nodes))  # The last node loses its zone.
+    for left in range(fewest, 0, -1):
+        moves = solved(cluster).moves
+        assert len(moves) == left
+        assert {move.source for move in moves}.isdisjoint(move.target for move in moves)
+        cluster.apply(moves[0])
+    plan = plan_for(cluster)
+    assert not plan.moves and plan.measures[0].skew <= 1
 
 
 def test_a_zone_comes_before_a_node_with_none():

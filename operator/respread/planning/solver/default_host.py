@@ -47,22 +47,30 @@ def improve_with_defaults(
     search.exact, search.allows = False, allows
     thorough = improve(search, ready_by)
     search.allows = None
-    _skip_stopovers(search, for_zones)
+    _skip_stopovers(search, for_zones, refills=not preferences.stated)
     search.allows = allows
     return thorough
 
 
-def _skip_stopovers(search: SearchState, for_zones: int) -> None:
-    """Joins a move for the zones with a later one out of its target. The end is the same."""
+def _skip_stopovers(search: SearchState, for_zones: int, *, refills: bool) -> None:
+    """Joins a move for the zones with a later one out of its target. The end is the same.
+
+    With `refills`, also with one into its source. That takes a pod from its node earlier, and
+    under preferences the next plan may have no way to put one back.
+    """
     steps = list(search.steps)
     moves = [ClassMove(search.kind_of[step.pod.uid], step.source, step.target) for step in steps]
-    first, rest = moves[:for_zones], moves[for_zones:]
-    for index, move in enumerate(rest):
-        arrivals = (m for m in first if m.pod_class is move.pod_class and m.target == move.source)
-        if arrival := next(arrivals, None):
-            first.remove(arrival)
-            rest[index] = move._replace(source=arrival.source)
-    if len(first) == for_zones:
+    first, rest = moves[:for_zones], list[ClassMove]()
+    for move in moves[for_zones:]:
+        alike = [at for at, other in enumerate(first) if other.pod_class is move.pod_class]
+        if arrivals := [at for at in alike if first[at].target == move.source]:
+            rest.append(move._replace(source=first.pop(arrivals[0]).source))
+        elif refills and (departures := [at for at in alike if first[at].source == move.target]):
+            # It takes the earlier move's turn, so that the zones do not wait for the hosts.
+            first[departures[-1]] = first[departures[-1]]._replace(source=move.source)
+        else:
+            rest.append(move)
+    if len(first) + len(rest) == len(moves):
         return
     search.undo(0)
     if not try_moves(search, [move for move in (*first, *rest) if move.source != move.target]):
