@@ -55,15 +55,22 @@ def allow_registration(cluster, allowed):
     wait_for(holds, "the operator's rights to change")
 
 
-@pytest.mark.expects_forbidden
-def test_the_leader_keeps_its_certificate_and_token_until_the_next_are_registered(
-    cluster, start_operator
-):
+@pytest.fixture
+def refused_leader(cluster, start_operator):
+    """A leader that may register no more, with its served and its stored certificate."""
     operator = start_operator()
     cluster.apply(policy())
     wait_registered(cluster, cluster)
     before, old = served(cluster, operator), in_secret(cluster)
     allow_registration(cluster, False)
+    return operator, before, old
+
+
+@pytest.mark.expects_forbidden
+def test_the_leader_keeps_its_certificate_and_token_until_the_next_are_registered(
+    cluster, refused_leader
+):
+    operator, before, old = refused_leader
     cluster.api.delete("secrets", SECRET, SYSTEM_NAMESPACE)
     other = elsewhere(cluster)
     other.apply(policy())  # brings forward the review that comes each minute
@@ -123,13 +130,9 @@ def renew(cluster, minutes_ago):
 
 @pytest.mark.expects_forbidden
 def test_a_refused_registration_keeps_the_leader_on_its_certificate_past_the_overlap(
-    cluster, start_operator
+    cluster, refused_leader
 ):
-    operator = start_operator()
-    cluster.apply(policy())
-    wait_registered(cluster, cluster)
-    before, old = served(cluster, operator), in_secret(cluster)
-    allow_registration(cluster, False)
+    operator, before, old = refused_leader
     renewed = renew(cluster, minutes_ago=11)
     other = elsewhere(cluster)
     other.apply(policy())
