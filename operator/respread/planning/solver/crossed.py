@@ -41,7 +41,7 @@ def crossing_chains(search: SearchState) -> Chains | None:
     counter, domains = search.counter, search.topology_domains
     if len(counter.rules) in domains.levels:
         return None
-    cells = set(domains.cell_of.values())
+    cells = domains.all_cells
     if len(cells) > _MAX_CELLS:
         return None
 

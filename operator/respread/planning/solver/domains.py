@@ -96,7 +96,7 @@ class TopologyDomains:
             self.path[name] = path[:-1] + row[-1:] if colocate else path
             cell = tuple(row[level] for level in self.levels)
             self.cell_of[name] = cells.setdefault(cell, cell)
-        self._all_cells = set(cells)
+        self.all_cells = set(cells)  # also those with no node that can take pods
 
         self.cells: dict[Cell, list[Node]] = {}  # the nodes that can take pods, by name
         self.position: dict[str, int] = {}  # of each such node in its cell
@@ -116,7 +116,7 @@ class TopologyDomains:
         clone.live, clone.cells = [live.copy() for live in self.live], self.cells.copy()
         clone.path, clone.cell_of = self.path.copy(), self.cell_of.copy()
         clone.position, clone.ready_between = self.position.copy(), self.ready_between.copy()
-        clone._rankings, clone._all_cells = {}, self._all_cells.copy()
+        clone._rankings, clone.all_cells = {}, self.all_cells.copy()
         for node, welcome in selected:
             if not welcome or unavailable(node) or not clone._can_extend_with(node):
                 return None
@@ -124,7 +124,7 @@ class TopologyDomains:
             for live, value in zip(clone.live, row, strict=True):
                 live[value] = None
             cell = tuple(row[level] for level in self.levels)
-            clone._all_cells.add(cell)
+            clone.all_cells.add(cell)
             clone.path[node.name], clone.cell_of[node.name] = row, cell
             members = clone.cells[cell] = [*clone.cells.get(cell, ()), node]
             clone.position[node.name] = len(members) - 1
@@ -143,7 +143,7 @@ class TopologyDomains:
         return all(
             cell[depth] in self.live[level] and (not self.nested or other[:depth] == cell[:depth])
             for depth, level in enumerate(self.levels)
-            for other in self._all_cells
+            for other in self.all_cells
             if other[depth] == cell[depth]
         )
 
