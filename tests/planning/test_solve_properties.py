@@ -112,17 +112,21 @@ def test_plans_for_like_pods_under_nested_keys_are_optimal(keys):
         assert first == sorted(first, reverse=True), seed
 
 
+def assert_each_plan_is_the_rest_of_the_best(cluster, seed):
+    best, made = exhaustive(cluster), 0
+    while moves := solved(cluster, explain=False).moves:
+        assert len(moves) == best[1] - made, seed
+        carry_out(cluster, moves[0])
+        made += 1
+    assert (score(cluster, cluster.layout()), made) == best, seed
+
+
 @pytest.mark.parametrize("others", [(), (HOSTNAME,), (HOSTNAME, REGION)])
 def test_plans_under_a_key_that_crosses_the_zones_are_optimal(others):
     for seed in range(CASES):
         rng, keys = random.Random(seed), (ZONE, POWER, *others)
         cluster = random_cluster(rng, rng.sample(keys, len(keys)), most=9)
-        best, made = exhaustive(cluster), 0
-        while moves := solved(cluster, explain=False).moves:
-            assert len(moves) == best[1] - made, seed
-            carry_out(cluster, moves[0])
-            made += 1
-        assert (score(cluster, cluster.layout()), made) == best, seed
+        assert_each_plan_is_the_rest_of_the_best(cluster, seed)
 
 
 def awkward_cluster(rng):
@@ -222,12 +226,7 @@ def test_plans_are_as_good_where_nodes_are_drawn_on_demand(monkeypatch):
 def test_a_plan_under_crossed_keys_takes_its_shortcuts(seed, bounded_search):
     rng = random.Random(seed)
     cluster = random_cluster(rng, rng.sample((ZONE, HOSTNAME, POWER), rng.choice((2, 3))), most=9)
-    best, made = exhaustive(cluster), 0
-    while (moves := solved(cluster, explain=False).moves) and made < best[1]:
-        assert len(moves) == best[1] - made
-        carry_out(cluster, moves[0])
-        made += 1
-    assert (score(cluster, cluster.layout()), made) == best
+    assert_each_plan_is_the_rest_of_the_best(cluster, seed)
 
 
 def crossed_cluster(rng):
