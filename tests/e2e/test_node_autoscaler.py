@@ -12,6 +12,7 @@ from tests.e2e.kit import (
     NodeGroup,
     deployment,
     name_of,
+    node_of,
     policy,
     wait_for,
     wait_witness_moved,
@@ -21,6 +22,7 @@ from tests.e2e.kit.outcomes import evictions, settle
 from tests.e2e.kit.readers import group_status, placeholders, pod_writes, wait_placeholders
 
 ONE_CPU = {"cpu": "1"}
+TOLERANT = {"tolerations": [{"operator": "Exists"}]}
 # How often cluster-autoscaler looks for unschedulable pods, by default.
 SCAN_INTERVAL = 10
 
@@ -118,6 +120,31 @@ def test_standing_placeholders_let_the_nodes_of_a_peak_go(cluster, operator):
     )
     wait_placeholders(cluster, "abc" * 4, running=True)
     assert autoscaler.added == []
+
+
+def test_a_tolerant_workloads_placeholder_does_not_return_to_a_draining_node(cluster, operator):
+    cluster.add_zones("abc")
+    cluster.apply(deployment(replicas=0, requests=ONE_CPU, pod_spec=TOLERANT), prewarming("Always"))
+    held = wait_placeholders(cluster, "abc", running=True)
+    cluster.nodes.taint("c1", f"{LEAVING}=1")
+    cluster.add_node("c2", "c", cpu=1, taints=["pool"])  # The scheduler prefers the roomier c1.
+    wait_witness_moved(cluster)
+    cluster.delete("pods", next(pod for pod in held if node_of(pod) == "c1"))
+    again = wait_placeholders(cluster, "abc", running=True)
+    assert sorted(map(node_of, again)) == ["a1", "b1", "c2"]
+
+
+def test_a_tolerant_workload_gets_a_node_to_be_evacuated_to(cluster, operator):
+    cluster.add_node("a1", "a", taints=["pool"])
+    cluster.place(deployment(requests=ONE_CPU, pod_spec=TOLERANT), {"a1": 1})
+    seen = cluster.record()
+    autoscaler = cluster.autoscale(NodeGroup("a", taints=["pool"]), delay=0.5)
+    cluster.apply(policy(rebalance={"evacuate": "Always"}, prewarm={"mode": "OnDemand"}))
+    cluster.nodes.cordon("a1")
+    wait_for(lambda: cluster.events("Moved"), "the evacuation")
+    cluster.wait_no_leftovers()
+    assert [node_of(pod) for pod in cluster.pods()] == autoscaler.added == ["a-auto1"]
+    assert (seen.moves, seen.dip) == (1, 0)
 
 
 def test_no_surge_starts_from_a_node_that_is_being_drained(cluster, operator):

@@ -5,8 +5,9 @@ import pytest
 from respread.model import marks
 from respread.model.marks import HOSTNAME, ZONE
 from respread.model.selector import Selector
-from respread.model.shape import HostPort, Toleration
+from respread.model.shape import HostPort, Taint, Toleration
 from respread.planning.prewarming.placeholders import policy_label
+from respread.planning.scheduler.topology import NodeCriteria
 from tests.planning.builders import app, hard, plan_for, shape, soft, term, zones
 from tests.planning.warming import names, warming
 
@@ -64,6 +65,37 @@ def test_a_new_size_replaces_them_but_default_tolerations_do_not():
     admitted = (Toleration("node.kubernetes.io/not-ready", "Exists", effect="NoExecute"),)
     assert named(shape()) == named(shape(tolerations=admitted))
     assert not named(shape()) & named(shape(200))
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "node.kubernetes.io/unschedulable",
+        "node.kubernetes.io/not-ready",
+        "node.kubernetes.io/disk-pressure",
+        "ToBeDeletedByClusterAutoscaler",
+        "karpenter.sh/disrupted",
+    ],
+)
+@pytest.mark.parametrize("effect", ["", "NoSchedule"])
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_new_one_keeps_off_an_unavailable_node_that_the_pods_tolerate(key, effect, by_name):
+    keys = (key, "pool") if by_name else ("",)
+    own = tuple(Toleration(each, "Exists", effect=effect) for each in keys)
+    cluster = warming(zones(1, 1, (0, 0), shape=shape(tolerations=own)), "Always")
+    before = names(cluster.with_taint("c2", "pool"))
+    in_a, _, in_c = plan_for(cluster.with_taint("c1", key)).placeholders
+    criteria, nodes = NodeCriteria.of(in_c.shape), cluster.snapshot.nodes
+    assert criteria.untolerated(nodes["c1"]).key == key
+    assert criteria.untolerated(nodes["c2"]) is None
+    assert criteria.tolerates(Taint("pool", "NoExecute")) == (not effect)
+    assert (in_a.shape.tolerations, names(cluster)) == (own, before)
+
+
+def test_tolerations_that_the_policy_gives_are_kept_beside_a_cordoned_node():
+    cluster = warming(zones(1, 1, (0, 0)), "Always", tolerations=[{"operator": "Exists"}])
+    *_, in_c = plan_for(cluster.with_cordoned("c1")).placeholders
+    assert in_c.shape.tolerations == (Toleration("", "Exists"),)
 
 
 def test_long_policy_names_give_valid_and_distinct_labels():

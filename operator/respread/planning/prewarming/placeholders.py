@@ -14,7 +14,12 @@ from respread.model.policy import PrewarmMode
 from respread.model.selector import NodeTerm, Selector
 from respread.model.shape import PodTerm, Requests, Shape, Toleration
 from respread.model.snapshot import Snapshot
-from respread.planning.prewarming.tolerations import lasting
+from respread.planning.prewarming.tolerations import (
+    admits_to_unavailable_nodes,
+    for_available_nodes,
+    lasting,
+)
+from respread.planning.scheduler.topology import NodeCriteria, unavailable
 from respread.planning.workloads.platforms import restricted_to
 from respread.planning.workloads.replacement import next_template
 
@@ -62,9 +67,24 @@ class PlaceholderFactory:
     def new(self, key: str, domain: str, avoid: Container[str]) -> Iterator[Placeholder]:
         """Yields new placeholders endlessly, with names that no pod has."""
         prefix, taken = self.prefix(key, domain), self._snapshot.pods.on(self._group.namespace)
+        shape = self._shape_in(key, domain)
         for name in (f"{prefix}{number}" for number in itertools.count()):
             if name not in taken and name not in avoid:
-                yield self._named(name, key, domain)
+                yield replace(self._named(name, key, domain), shape=shape)
+
+    def _shape_in(self, key: str, domain: str) -> Shape:
+        """Keeps a new one off unavailable nodes, where it would ask for none and stall a drain.
+
+        Its name stays the same, so that a cordon replaces no placeholder.
+        """
+        shape = self.shape
+        copied = self._group.policy.spec.prewarm.tolerations is None
+        if not (copied and any(map(admits_to_unavailable_nodes, shape.tolerations))):
+            return shape
+        nodes = list(filter(NodeCriteria.of(shape).selects, self._snapshot.nodes.values()))
+        if not any(node.labels.get(key) == domain and unavailable(node) for node in nodes):
+            return shape
+        return replace(shape, tolerations=tuple(for_available_nodes(shape.tolerations, nodes)))
 
     def existing(self, pod: Pod, key: str, domain: str) -> Placeholder:
         return replace(self._named(pod.name, key, domain), node=pod.node, exists=True)

@@ -1,10 +1,12 @@
 """Chooses the tolerations that a placeholder copies from its group's pods."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from respread.model.objects import Node
 from respread.model.shape import TOLERATED_BY_DEFAULT, Taint, Toleration
+from respread.planning.scheduler.topology import CONDITION_KEYS
 
 # Admission gives these to every pod, with a time limit that a copy would lose.
 _DEFAULT_TOLERATIONS = tuple(
@@ -30,6 +32,31 @@ def lasting(own: Sequence[Toleration], others: Sequence[Sequence[Toleration]]) -
         found = (replace(t, effect="NoExecute") for t in narrower if _is_copied(t) and lasts(t))
         kept += dict.fromkeys(found)
     return kept
+
+
+def admits_to_unavailable_nodes(toleration: Toleration) -> bool:
+    return toleration.effect in ("", "NoSchedule") and (
+        not toleration.key or toleration.key in CONDITION_KEYS
+    )
+
+
+def for_available_nodes(own: Sequence[Toleration], nodes: Iterable[Node]) -> list[Toleration]:
+    """Returns `own`, less what admits a pod to a node that is cordoned, draining or unhealthy.
+
+    No toleration can say "all but these", so one with no key gives way to the taints of `nodes`.
+    """
+    kept = []
+    for toleration in own:
+        if not admits_to_unavailable_nodes(toleration):
+            kept.append(toleration)
+        elif not toleration.effect:
+            kept.append(replace(toleration, effect="NoExecute"))
+    if any(not each.key and admits_to_unavailable_nodes(each) for each in own):
+        keys = {t.key for node in nodes for t in node.taints if t.effect == "NoSchedule"}
+        kept += (
+            Toleration(k, "Exists", effect="NoSchedule") for k in sorted(keys - CONDITION_KEYS)
+        )
+    return list(dict.fromkeys(kept))
 
 
 def _is_copied(toleration: Toleration) -> bool:

@@ -40,6 +40,7 @@ _CONDITIONS = {
     "node.kubernetes.io/pid-pressure": "under pressure",
     **dict.fromkeys(_DRAIN_TAINTS, _BEING_REMOVED),
 }
+CONDITION_KEYS = frozenset(_CONDITIONS)
 # An entry can be as large as the cluster, and tenants choose the keys.
 _MAX_CACHED = 256
 
