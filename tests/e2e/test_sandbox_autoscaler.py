@@ -171,6 +171,31 @@ def test_only_underused_nodes_whose_pods_may_go_and_fit_elsewhere_are_drained(cl
     assert not any(taints(cluster, name) for name in kept)
 
 
+def test_local_storage_a_system_pod_or_an_annotation_keeps_a_node(cluster):
+    def storing(**source):
+        return {"pod_spec": {"volumes": [{"name": "data", **source}]}}
+
+    going = {
+        "memory": storing(emptyDir={"medium": "Memory"}),
+        "marked": storing(emptyDir={}) | {"annotations": {SAFE_TO_EVICT: "true"}},
+        "named": storing(emptyDir={}) | {"annotations": {f"{SAFE_TO_EVICT}-local-volumes": "data"}},
+    }
+    kept = {"disk": storing(emptyDir={}), "host": storing(hostPath={"path": "/data"})}
+    names = [*kept, "disabled", "system", *going]
+    for name in ["roomy", *names]:
+        cluster.add_node(name, name)
+    for name, options in (kept | going).items():
+        cluster.place(deployment(name, **options), {name: 1})
+    cluster.within("kube-system").place(deployment("system"), {"system": 1})
+    disabled = {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}
+    cluster.api.patch("nodes", "disabled", {"metadata": {"annotations": disabled}})
+
+    autoscaler = cluster.autoscale(*(NodeGroup(n, members=[n]) for n in names), delay=0, idle=0)
+    wait_for(lambda: set(going) <= set(autoscaler.removed), "three nodes to go")
+    let_scan(autoscaler, 3)
+    assert sorted(autoscaler.removed) == sorted(going)
+
+
 def test_a_drain_waits_for_a_budget_and_is_given_up_for_a_pod_of_no_known_owner(cluster):
     cluster.add_zones("ab")
     cluster.place(deployment("web"), {"a1": 2})

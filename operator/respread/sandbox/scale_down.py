@@ -12,6 +12,8 @@ CANDIDATE = "DeletionCandidateOfClusterAutoscaler"
 LEAVING = "ToBeDeletedByClusterAutoscaler"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
+_SAFE_VOLUMES = f"{SAFE_TO_EVICT}-local-volumes"
+_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 _KNOWN_OWNERS = {"ReplicaSet", "StatefulSet", "ReplicationController", "Job"}
 _UTILIZATION_THRESHOLD = 0.5
 
@@ -99,8 +101,10 @@ def _can_go(scene: Scene, name: str, budgets: list[Object], going: set[str]) -> 
     spent = [each for each in budgets if not each.get("status", {}).get("disruptionsAllowed")]
     return (
         is_ready(scene.nodes[name])
+        and scene.nodes[name]["metadata"].get("annotations", {}).get(_DISABLED) != "true"
         and scene.utilization(name) < _UTILIZATION_THRESHOLD
         and all(map(_may_evict, pods))
+        and not any(_is_unbudgeted_system_pod(pod, budgets) for pod in pods)
         and not any(covers(budget, pod) for budget in spent for pod in pods)
         and scene.relocate(pods, name, avoid=going)
     )
@@ -111,8 +115,30 @@ def _workload_pods(scene: Scene, name: str) -> list[Object]:
 
 
 def _may_evict(pod: Object) -> bool:
-    marked = pod["metadata"].get("annotations", {}).get(SAFE_TO_EVICT)
-    return marked == "true" or (marked != "false" and _controller_kind(pod) in _KNOWN_OWNERS)
+    if (marked := _annotation(pod, SAFE_TO_EVICT)) in ("true", "false"):
+        return marked == "true"
+    return _controller_kind(pod) in _KNOWN_OWNERS and not _has_local_storage(pod)
+
+
+def _has_local_storage(pod: Object) -> bool:
+    safe = _annotation(pod, _SAFE_VOLUMES).split(",")
+    return any(
+        "hostPath" in each or ("emptyDir" in each and each["emptyDir"].get("medium") != "Memory")
+        for each in pod["spec"].get("volumes", [])
+        if each["name"] not in safe
+    )
+
+
+def _is_unbudgeted_system_pod(pod: Object, budgets: list[Object]) -> bool:
+    return (
+        pod["metadata"]["namespace"] == "kube-system"
+        and _annotation(pod, SAFE_TO_EVICT) != "true"
+        and not any(covers(budget, pod) for budget in budgets)
+    )
+
+
+def _annotation(pod: Object, key: str) -> str:
+    return str(pod["metadata"].get("annotations", {}).get(key, ""))
 
 
 def _controller_kind(pod: Object) -> str | None:
