@@ -145,6 +145,18 @@ def test_no_node_gives_a_pod_for_its_zone_only_to_take_one_from_a_node_with_none
     assert not plan.moves and plan.measures[0].skew <= 1
 
 
+def test_a_node_does_not_give_a_small_pod_for_its_zone_only_to_take_a_large_one():
+    cluster = zones(2, (0, 0), 4, keys=()).with_node("c1")
+    cluster.changing_pods(on="a1", shape=shape(50))
+    assert sorted(route(solved(cluster))) == [("c1", "b1"), ("c1", "b2")]
+
+
+def test_a_small_pod_makes_way_where_the_large_one_does_not_fit():
+    cluster = zones(2, 0, 4, keys=()).with_node("c1").with_room("b1", 1)
+    cluster.changing_pods(on="c1", shape=shape(200))
+    assert route(solved(cluster))[:2] == [("a1", "b1"), ("c1", "a1")]
+
+
 def test_a_zone_comes_before_a_node_with_none():
     assert route(plan_for(zones(2, 0, keys=()).with_node("a0"))) == [("a1", "b1")]
 

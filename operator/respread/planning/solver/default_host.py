@@ -18,7 +18,7 @@ from respread.planning.scheduler.view import View
 from respread.planning.solver.closed_nodes import keeping_costs
 from respread.planning.solver.domains import preference
 from respread.planning.solver.search import improve
-from respread.planning.solver.search_state import SearchMove, SearchState
+from respread.planning.solver.search_state import PodClass, SearchMove, SearchState
 from respread.planning.solver.shortcuts import ClassMove, try_moves
 from respread.planning.solver.skew import SkewCounter
 
@@ -60,23 +60,34 @@ def _skip_stopovers(search: SearchState, for_zones: int, *, refills: bool) -> No
     """
     steps = list(search.steps)
     moves = [ClassMove(search.kind_of[step.pod.uid], step.source, step.target) for step in steps]
+    # Pods that differ count the same, but one may not fit where the other was to go.
+    for unlike in (True, False) if refills and len(search.kinds) > 1 else (False,):
+        joined = _joined(moves, for_zones, refills=refills, unlike=unlike)
+        if len(joined) == len(moves):
+            return
+        search.undo(0)
+        if try_moves(search, joined):
+            return
+        search.restore(0, steps)
+
+
+def _joined(
+    moves: list[ClassMove], for_zones: int, *, refills: bool, unlike: bool
+) -> list[ClassMove]:
+    def same(one: PodClass, other: PodClass) -> bool:
+        return one.mask == other.mask if unlike else one is other
+
     first, rest = moves[:for_zones], list[ClassMove]()
     for move in moves[for_zones:]:
-        alike = [at for at, other in enumerate(first) if other.pod_class is move.pod_class]
+        alike = [at for at, other in enumerate(first) if same(other.pod_class, move.pod_class)]
         if arrivals := [at for at in alike if first[at].target == move.source]:
-            rest.append(move._replace(source=first.pop(arrivals[0]).source))
+            rest.append(first.pop(arrivals[0])._replace(target=move.target))
         elif refills and (departures := [at for at in alike if first[at].source == move.target]):
             # It takes the earlier move's turn, so that the zones do not wait for the hosts.
-            first[departures[-1]] = first[departures[-1]]._replace(source=move.source)
+            first[departures[-1]] = move._replace(target=first[departures[-1]].target)
         else:
             rest.append(move)
-    if len(first) + len(rest) == len(moves):
-        return
-    search.undo(0)
-    if not try_moves(search, [move for move in (*first, *rest) if move.source != move.target]):
-        search.undo(0)
-        for step in steps:
-            search.move(step.pod, step.source, step.target)
+    return [move for move in (*first, *rest) if move.source != move.target]
 
 
 def only_preferences_remain(search: SearchState, pods: Sequence[Pod]) -> bool:
