@@ -166,3 +166,37 @@ def test_a_standby_keeps_its_certificate_until_the_next_is_registered(cluster, s
     wait_registered(cluster, cluster)
     leader.kill()
     asyncio.run(stand_by())
+
+
+@pytest.mark.expects_forbidden
+def test_a_restarted_leader_keeps_trusting_the_certificate_that_a_standby_serves(
+    cluster, refused_leader, start_operator
+):
+    leader, before, _ = refused_leader
+    standby = start_operator(identity="second")
+    renew(cluster, minutes_ago=11)
+    leader.kill()
+    standby.freeze()  # so that it does not lead, however slow the restart is
+    leader.start().wait_leading()
+    other = elsewhere(cluster)
+    other.apply(policy())
+    wait_said(leader, "set up the webhook")
+
+    allow_registration(cluster, True)
+    wait_registered(cluster, cluster, other)
+    standby.thaw()
+    assert served(cluster, standby) == before != served(cluster, leader)
+
+
+def test_each_new_leader_keeps_what_was_trusted_and_adds_nothing_twice(cluster, start_operator):
+    leader = start_operator()
+    cluster.apply(policy())
+    wait_registered(cluster, cluster)
+    renewed, namespaces = renew(cluster, minutes_ago=11), [cluster]
+    for _ in range(2):
+        leader.kill()
+        namespaces.append(elsewhere(cluster))
+        namespaces[-1].apply(policy())
+        leader.start()
+        wait_registered(cluster, *namespaces)
+        assert bundle(cluster) == renewed.bundle

@@ -52,6 +52,7 @@ class WebhookRegistration:
         self._reread_at = 0.0
         self._reread: Certificate | None = None
         self._inherited, self._inherited_until = b"", 0.0
+        self._taken_over = False  # a registration has succeeded since this replica began to lead
         self.certificate: Certificate | None = None
         state.listeners.append(self._note)
 
@@ -130,8 +131,8 @@ class WebhookRegistration:
     async def _reconcile(self) -> None:
         async with self._lock:
             leading = self._leading()
-            if leading and self.certificate is None:
-                # The Secret may be lost, while another replica serves it until its next resync.
+            if leading and not self._taken_over:
+                # Another replica may still serve a certificate that the Secret no longer has.
                 self._inherit(await webhook.trusted(self._api))
             found = await self._obtain(may_issue=leading)
             if found and self.certificate and found != self.certificate:
@@ -143,7 +144,7 @@ class WebhookRegistration:
                     self._inherit(trusted)
             if leading and found:
                 await self._register(found)
-            self.certificate = found or self.certificate
+            self.certificate, self._taken_over = found or self.certificate, leading
 
     def _inherit(self, trusted: bytes) -> None:
         """Keeps these certificates in the bundle until every replica has read the Secret again."""
@@ -152,7 +153,7 @@ class WebhookRegistration:
     async def _register(self, found: Certificate) -> None:
         bundle = found.to_trust(datetime.now(UTC))
         if time.monotonic() < self._inherited_until and self._inherited not in bundle:
-            bundle += self._inherited
+            bundle += self._inherited.removeprefix(bundle)
         # Until these writes succeed, API servers know only the certificate and token in use.
         # So those stay, unless the new bundle would not trust them.
         if not (self.certificate and self.certificate.cert in bundle):
