@@ -200,3 +200,31 @@ def test_each_new_leader_keeps_what_was_trusted_and_adds_nothing_twice(cluster, 
         leader.start()
         wait_registered(cluster, *namespaces)
         assert bundle(cluster) == renewed.bundle
+
+
+def test_restarts_do_not_keep_a_replaced_certificate_trusted(cluster, start_operator):
+    leader = start_operator()
+    cluster.apply(policy())
+    wait_registered(cluster, cluster)
+    leader.kill()
+    renewed, second, third = renew(cluster, minutes_ago=11), elsewhere(cluster), elsewhere(cluster)
+    backdate_registration(cluster, minutes=3)
+    second.apply(policy())
+    leader.start()
+    wait_registered(cluster, cluster, second)
+    assert bundle(cluster) == renewed.bundle
+
+    leader.kill()
+    backdate_registration(cluster, minutes=3)
+    third.apply(policy())
+    leader.start()
+    wait_registered(cluster, cluster, second, third)
+    assert bundle(cluster) == renewed.cert
+
+
+def backdate_registration(cluster, minutes):
+    then = f"{datetime.now(UTC) - timedelta(minutes=minutes):%Y-%m-%dT%H:%M:%SZ}"
+    writes = cluster.api.get(CONFIGURATIONS, "respread")["metadata"]["managedFields"]
+    # The API server ignores a change of times alone.
+    earlier = [write | {"time": then, "manager": f"earlier-{write['manager']}"} for write in writes]
+    cluster.api.patch(CONFIGURATIONS, "respread", {"metadata": {"managedFields": earlier}})

@@ -131,10 +131,9 @@ class WebhookRegistration:
     async def _reconcile(self) -> None:
         async with self._lock:
             leading = self._leading()
-            if leading and not self._taken_over:
-                # Another replica may still serve a certificate that the Secret no longer has.
-                self._inherit(await webhook.trusted(self._api))
             found = await self._obtain(may_issue=leading)
+            if leading and found and not self._taken_over:
+                self._inherit(await self._still_served(found))
             if found and self.certificate and found != self.certificate:
                 trusted = await webhook.trusted(self._api)
                 if self.certificate.cert in trusted and found.cert not in trusted:
@@ -145,6 +144,14 @@ class WebhookRegistration:
             if leading and found:
                 await self._register(found)
             self.certificate, self._taken_over = found or self.certificate, leading
+
+    async def _still_served(self, found: Certificate) -> bytes:
+        """Returns what API servers trust, unless every replica has had time to take `found`."""
+        trusted = await webhook.trusted(self._api)
+        # By the API server's record, since restarts would keep renewing a time limit of our own.
+        if found.cert in trusted and await webhook.unchanged_for(self._api) > 2 * RESYNC_PERIOD:
+            return b""
+        return trusted
 
     def _inherit(self, trusted: bytes) -> None:
         """Keeps these certificates in the bundle until every replica has read the Secret again."""

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable, Collection
+from datetime import UTC, datetime
 
 from respread.kube.client import Api, ApiError, Json, tolerating
 from respread.kube.decode import KINDS
@@ -48,6 +49,16 @@ async def trusted(api: Api) -> bytes:
     # The entry for pods counts first: the other can be refused for good, and so be out of date.
     ours = (hook for name in (NAME, UNINSTALL_NAME) for hook in hooks if hook["name"] == name)
     return base64.b64decode(next((hook["clientConfig"].get("caBundle", "") for hook in ours), ""))
+
+
+async def unchanged_for(api: Api) -> float:
+    """Return the seconds since the configuration was last written, or 0 if that is not known."""
+    writes: list[Json] = []
+    with tolerating(403, 404):
+        writes = (await api.send("GET", CONFIGURATION))["metadata"].get("managedFields") or []
+    now = datetime.now(UTC)
+    times = (datetime.fromisoformat(write["time"]) for write in writes if "time" in write)
+    return (now - max(times, default=now)).total_seconds()
 
 
 async def unregister(api: Api) -> None:
