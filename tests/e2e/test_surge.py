@@ -13,6 +13,7 @@ from tests.e2e.kit.moves import (
     mid_surge,
     names,
     new_pods,
+    preferring,
     quota,
     stored_record,
     wait_refused,
@@ -230,6 +231,24 @@ def test_an_unsteered_miss_is_tried_once(cluster, operator):
     cluster.apply(policy(rebalance={"steering": "None"}))
     assert "landed on a1" in settle(cluster, [2, 0], reason="BackingOff")["message"]
     assert (names(cluster.pods()), len(seen.created), seen.dip) == (originals, 1, 0)
+
+
+@pytest.mark.parametrize("state", ["cordoned", "draining", "NotReady"])
+def test_a_replacement_that_lands_on_an_unavailable_node_is_undone(cluster, operator, state):
+    cluster.add_zones({"a": 1, "b": 2})
+    if state == "cordoned":
+        cluster.nodes.cordon("b2")
+    elif state == "draining":
+        cluster.nodes.taint("b2", "ToBeDeletedByClusterAutoscaler")
+    else:
+        cluster.nodes.set_ready("b2", ready=False)
+    tolerant = {"tolerations": [{"operator": "Exists"}]}
+    cluster.place(deployment(affinity=preferring(HOST, "b2"), pod_spec=tolerant), {"a1": 2})
+    originals = names(cluster.pods())
+    cluster.hold_readiness()
+    cluster.apply(policy(constraints=[ZONE], rebalance={"steering": "None"}))
+    assert "landed on b2" in settle(cluster, [2, 0], reason="BackingOff")["message"]
+    assert (names(cluster.pods()), evictions(operator)) == (originals, [])
 
 
 def test_a_repair_that_keeps_being_undone_stops(cluster, operator):

@@ -25,7 +25,7 @@ from respread.planning.cache.plan_cache import PlanCache
 from respread.planning.cache.plan_queue import PlanKey
 from respread.planning.cache.ranked_reservations import Rank
 from respread.planning.moves.contention import races_a_move
-from respread.planning.scheduler.topology import deleting_taint
+from respread.planning.scheduler.topology import deleting_taint, unavailable
 from respread.planning.scheduler.view import View
 from respread.planning.solver.group_state import no_worse
 from respread.planning.solver.like_nodes import landed_like_target
@@ -227,7 +227,8 @@ class Fleet:
         if result is None or node == move.source or node not in self._snapshot.nodes:
             return False
         new = self._snapshot.pods.find(namespace, move.replacement or "")
-        if new and deleting_taint(new, self._snapshot.nodes[node]):
+        host = self._snapshot.nodes[node]
+        if unavailable(host) or (new and deleting_taint(new, host)):
             return False
         landed = result.evaluation.state.solve_with_replacement_on
         return no_worse(landed(move, node), landed(move, move.target))
