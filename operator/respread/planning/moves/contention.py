@@ -82,6 +82,12 @@ def could_take_reserved_room(state: GroupState, move: PlannedMove) -> bool:
     )
 
 
+def awaits_a_replacement(state: GroupState, node: str) -> bool:
+    """Whether any group's replacement is being placed on the node."""
+    moves = (each for record in state.snapshot.records.every() for each in record.moves)
+    return any(each.target == node for each in _being_placed(moves, state.now))
+
+
 def races_a_move(
     placeholder: Placeholder, reserved: View, in_flight: Sequence[Move], now: float
 ) -> bool:

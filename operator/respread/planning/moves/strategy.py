@@ -9,6 +9,7 @@ from respread.model.plan import PlannedMove
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.planning.moves.blockers import MoveBlocker, SurgeObstacle, some
+from respread.planning.moves.contention import awaits_a_replacement
 from respread.planning.moves.hpa_obstacles import (
     hpa_counts_evicted,
     hpa_eviction_harm,
@@ -143,8 +144,13 @@ def _by_admission(state: GroupState, new: Pod) -> SurgeObstacle | None:
 
 def _by_placement(state: GroupState, move: PlannedMove, new: Pod) -> SurgeObstacle | None:
     views = stages(state, state.view, move, Strategy.SURGE)
+    # Another replacement counts beside its placeholder for a moment. This move's room is held.
+    has_room = bool(move.placeholder) and awaits_a_replacement(state, move.target)
     for view in reversed(views):
-        if refusals := fit.refusals(view, new, move.target):
+        refusals = fit.refusals(view, new, move.target)
+        if has_room:
+            refusals = [each for each in refusals if each.filter is not Filter.RESOURCES]
+        if refusals:
             return SurgeObstacle(
                 f"while it still runs {refusals[0].message}",
                 "add capacity" if refusals[0].filter is Filter.RESOURCES else "loosen that rule",
