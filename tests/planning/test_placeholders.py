@@ -92,6 +92,20 @@ def test_a_new_one_keeps_off_an_unavailable_node_that_the_pods_tolerate(key, eff
     assert (in_a.shape.tolerations, names(cluster)) == (own, before)
 
 
+def test_beside_a_full_cordoned_node_it_still_tolerates_a_pool_that_has_no_node():
+    own = (Toleration("", "Exists"),)
+    cluster = warming(zones(1, 1, (0, 0), shape=shape(tolerations=own)), "Always")
+    *_, in_c = plan_for(cluster.with_full("c1", "c2").with_cordoned("c1")).placeholders
+    assert in_c.shape.tolerations == own
+
+
+def test_a_full_cordoned_node_that_the_groups_pod_will_leave_is_kept_off():
+    tolerant = shape(tolerations=(Toleration("", "Exists"),))
+    cluster = warming(zones(1, 1, (1, 0), shape=tolerant), "Always").with_full("c1", "c2")
+    *_, in_c = plan_for(cluster.with_cordoned("c1")).placeholders
+    assert in_c.shape.tolerations == (Toleration("", "Exists", effect="NoExecute"),)
+
+
 def test_tolerations_that_the_policy_gives_are_kept_beside_a_cordoned_node():
     cluster = warming(zones(1, 1, (0, 0)), "Always", tolerations=[{"operator": "Exists"}])
     *_, in_c = plan_for(cluster.with_cordoned("c1")).placeholders

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from respread.model import marks, units
 from respread.model.group import Group
-from respread.model.objects import Pod, Template
+from respread.model.objects import Node, Pod, Template
 from respread.model.plan import Placeholder
 from respread.model.policy import PrewarmMode
 from respread.model.selector import NodeTerm, Selector
@@ -20,6 +20,7 @@ from respread.planning.prewarming.tolerations import (
     lasting,
 )
 from respread.planning.scheduler.topology import NodeCriteria, unavailable
+from respread.planning.scheduler.view import View
 from respread.planning.workloads.platforms import restricted_to
 from respread.planning.workloads.replacement import next_template
 
@@ -82,9 +83,19 @@ class PlaceholderFactory:
         if not (copied and any(map(admits_to_unavailable_nodes, shape.tolerations))):
             return shape
         nodes = list(filter(NodeCriteria.of(shape).selects, self._snapshot.nodes.values()))
-        if not any(node.labels.get(key) == domain and unavailable(node) for node in nodes):
+        shut = (node for node in nodes if node.labels.get(key) == domain and unavailable(node))
+        # Fewer tolerations have a price: no node shows the taints of a pool that is at size 0.
+        if not any(map(self._will_have_room, shut)):
             return shape
         return replace(shape, tolerations=tuple(for_available_nodes(shape.tolerations, nodes)))
+
+    def _will_have_room(self, node: Node) -> bool:
+        """Whether a placeholder fits once the terminating pods and the group's own have left."""
+        view, own = View(self._snapshot), {pod.uid for pod in self._group.pods}
+        for pod in view.pods_on(node.name):
+            if pod.terminating or pod.uid in own:
+                view.remove(pod)
+        return view.slots(node, self.shape.requests) > 0
 
     def existing(self, pod: Pod, key: str, domain: str) -> Placeholder:
         return replace(self._named(pod.name, key, domain), node=pod.node, exists=True)
