@@ -277,3 +277,27 @@ def test_a_move_surges_while_another_groups_takes_its_placeholders_room(step):
     fleet = Fleet(cluster.snapshot, cluster.settings, one_shot=True)
     order = fleet.order(cluster.namespace, "Deployment/web", NOW)
     assert (order.move.target, order.strategy) == ("c1", Strategy.SURGE)
+
+
+@pytest.mark.parametrize(
+    "taint", ["node.kubernetes.io/unschedulable", "node.kubernetes.io/disk-pressure"]
+)
+def test_placeholders_on_a_node_that_was_closed_since_do_not_count(taint):
+    cluster = reconcile(warming(zones(3, 3, 0).with_full("c1")))
+    stranded = names(node_arrives(cluster, "c2", room=2))
+    reconcile(cluster.with_taint("c2", taint))
+    assert [pod.node for pod in present(cluster)] == ["c2", "c2", None, None]
+    assert names(cluster) == [pod.name for pod in present(cluster)]
+    cluster.changing_node("c2", taints=())
+    assert names(cluster) == stranded
+
+
+def test_placeholders_that_keep_landing_on_a_cordoned_node_come_to_an_end():
+    cluster = warming(zones(3, 3, (0, 0)).with_full("c1"), tolerations=[{"operator": "Exists"}])
+    cluster.with_cordoned("c2")
+    made = set()
+    for _ in range(10):
+        for pod in present(reconcile(cluster)):
+            made.add(pod.uid)
+            cluster.put(replace(pod, node="c2"))
+    assert len(made) == len(present(cluster)) == cluster.settings.max_placeholders

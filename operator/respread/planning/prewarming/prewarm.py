@@ -20,6 +20,7 @@ from respread.planning.prewarming.demand import Need
 from respread.planning.prewarming.evacuation import evacuation_needs, merged
 from respread.planning.prewarming.on_demand import OnDemand
 from respread.planning.prewarming.placeholders import PlaceholderFactory
+from respread.planning.scheduler.topology import not_ready, unavailable
 from respread.planning.solver.group_state import GroupState
 from respread.planning.solver.solve import Solution
 from respread.planning.workloads.placeholders import placeholders_of
@@ -60,10 +61,13 @@ def prewarm(state: GroupState, solution: Solution) -> Prewarming:
     wakes = [demand.wake_at]
     for need in needs:
         prefix = factory.prefix(need.key, need.domain)
-        pods = [pod for pod in free if pod.name.startswith(prefix)][: need.keep]
+        found = [pod for pod in free if pod.name.startswith(prefix)]
+        # These stay until they expire: deleted, they might return to that node for ever.
+        stranded = [pod for pod in found if mode is PrewarmMode.ON_DEMAND and _shut_in(state, pod)]
+        pods = [pod for pod in found if pod not in stranded][: need.keep]
         serving = [pod for pod in pods if pod.node][: need.served]
         joined = demand.last_joined(need) if len(serving) < len(pods) else 0.0
-        for pod in pods:
+        for pod in (*pods, *stranded):
             expiry = None if pod in serving else _expiry(pod, joined, settings.placeholder_timeout)
             overdue = expiry is not None and expiry <= now
             bucket = expired if overdue and not _is_move_target(state, pod) else kept
@@ -91,6 +95,12 @@ def prewarm(state: GroupState, solution: Solution) -> Prewarming:
         requested_nodes=_if_changed(state, requested),
         wake_at=min((wake for wake in wakes if wake is not None and wake > now), default=None),
     )
+
+
+def _shut_in(state: GroupState, placeholder: Pod) -> bool:
+    """Whether its node takes no pods, and is not one that may still be joining."""
+    node = state.snapshot.nodes.get(placeholder.node or "")
+    return bool(node and unavailable(node) and not not_ready(node))
 
 
 def _expiry(placeholder: Pod, node_joined: float, timeout: float) -> float:
