@@ -44,7 +44,7 @@ ADVICE = {
     ),
     Reason.PREWARMING: Advice(
         "Placeholder pods are asking for room in a domain that is missing or full, or another "
-        "group's could fill the next move's target.",
+        "pod competes for the next move's target.",
         "Wait for the autoscaler to add a node. If none comes, describe the placeholder: its "
         "Events say why.",
     ),

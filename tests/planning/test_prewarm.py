@@ -6,8 +6,6 @@ from msgspec.structs import replace
 
 from respread.model import marks
 from respread.model.marks import HOSTNAME, REGION, ZONE
-from respread.model.plan import PlannedMove
-from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.model.records import Hold, Step
 from respread.model.selector import NodeTerm, Requirement, Selector
@@ -266,17 +264,6 @@ def test_with_a_willing_autoscaler_any_layout_ends_balanced_and_with_no_placehol
                 break
         assert (plan.moves, present(cluster)) == ((), []), layout
         assert plan.measures[0].skew <= 1, layout
-
-
-@pytest.mark.parametrize("step", [Step.STARTING, Step.PLACING])
-def test_a_move_surges_while_another_groups_takes_its_placeholders_room(step):
-    cluster = node_arrives(reconcile(warming(zones(3, 3))), "c1", room=3)
-    cluster.with_workload("cart", {"a1": 2}).with_pod("held", "c1", shape=shape())
-    taking = PlannedMove(pod=cluster.pods("cart")[0].name, source="a1", target="c1")
-    cluster.starting(taking, step=step, policy="cart", placeholder="held")
-    fleet = Fleet(cluster.snapshot, cluster.settings, one_shot=True)
-    order = fleet.order(cluster.namespace, "Deployment/web", NOW)
-    assert (order.move.target, order.strategy) == ("c1", Strategy.SURGE)
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,13 @@ from msgspec.structs import replace
 
 from respread.model.objects import Node, Pod
 from respread.model.plan import Placeholder, PlannedMove
+from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.model.records import Move, Step
 from respread.model.snapshot import Snapshot
 from respread.planning.moves.blockers import MoveBlocker
 from respread.planning.moves.guards import read_only
+from respread.planning.moves.scheduler_views import stages
 from respread.planning.scheduler import fit
 from respread.planning.scheduler.claims import with_lasting_claims
 from respread.planning.scheduler.view import View
@@ -31,15 +33,23 @@ def _being_placed(moves: Iterable[Move], now: float) -> Iterator[Move]:
             yield move
 
 
+def _awaiting_replacements(state: GroupState) -> set[str]:
+    """Returns the nodes on which any group's replacement is being placed."""
+    moves = (each for record in state.snapshot.records.every() for each in record.moves)
+    return {each.target for each in _being_placed(moves, state.now)}
+
+
 def contested_target(state: GroupState, move: PlannedMove) -> MoveBlocker | None:
-    """Blocks the move while a Pending placeholder could take its target's room.
+    """Blocks the move while a Pending placeholder could take its room, or its own is not enough.
 
     Once one of the group's own has a node, the move can take its place instead. A group that may
     not move at all waits for none: `Prewarming` would hide its reason.
     """
     snapshot, view = state.snapshot, state.bare_view
-    if move.placeholder or not snapshot.unbound_placeholders or any(read_only(state)):
+    if not (move.placeholder or snapshot.unbound_placeholders) or any(read_only(state)):
         return None
+    if move.placeholder:
+        return _short_despite_placeholder(state, move)
     target = snapshot.nodes[move.target]
     for pod in placeholders_of(snapshot, state.group):
         if pod.live and not pod.node and fit.fits(view, pod, target):
@@ -50,6 +60,19 @@ def contested_target(state: GroupState, move: PlannedMove) -> MoveBlocker | None
     # It is not named, as it may be another tenant's.
     message = "the next move waits for another group's placeholder to get its node"
     return MoveBlocker(Reason.PREWARMING, message, state.now + _RECHECK)
+
+
+def _short_despite_placeholder(state: GroupState, move: PlannedMove) -> MoveBlocker | None:
+    """The plan counts on all the group's placeholders on the target, but the move deletes one."""
+    if move.target in _awaiting_replacements(state):
+        return None  # That pod counts beside its own placeholder for a moment.
+    view = stages(state, state.bare_view, move, Strategy.SURGE)[0]
+    new = successor(state.snapshot, state.pod(move.pod))
+    for refusal in fit.refusals(view, new, move.target):
+        if refusal.filter is fit.Filter.RESOURCES:
+            message = f"the next move waits, as {refusal.message} even without {move.placeholder}"
+            return MoveBlocker(Reason.PREWARMING, message, state.now + _RECHECK)
+    return None
 
 
 def _filled_by_placeholders(state: GroupState, move: PlannedMove) -> bool:
@@ -70,9 +93,7 @@ def _filled_by_placeholders(state: GroupState, move: PlannedMove) -> bool:
 def could_take_reserved_room(state: GroupState, move: PlannedMove) -> bool:
     """Whether, with no steering, the replacement could take the room that another one needs."""
     snapshot = state.snapshot
-    moves = (each for record in snapshot.records.every() for each in record.moves)
-    targets = {each.target for each in _being_placed(moves, state.now)}
-    if not targets:
+    if not (targets := _awaiting_replacements(state)):
         return False
     new = with_lasting_claims(successor(snapshot, state.pod(move.pod)))
     return any(
@@ -80,12 +101,6 @@ def could_take_reserved_room(state: GroupState, move: PlannedMove) -> bool:
         for name in targets
         if fit.fits(state.bare_view, new, name, spread=False)
     )
-
-
-def awaits_a_replacement(state: GroupState, node: str) -> bool:
-    """Whether any group's replacement is being placed on the node."""
-    moves = (each for record in state.snapshot.records.every() for each in record.moves)
-    return any(each.target == node for each in _being_placed(moves, state.now))
 
 
 def races_a_move(

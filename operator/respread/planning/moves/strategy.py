@@ -9,7 +9,6 @@ from respread.model.plan import PlannedMove
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.planning.moves.blockers import MoveBlocker, SurgeObstacle, some
-from respread.planning.moves.contention import awaits_a_replacement
 from respread.planning.moves.hpa_obstacles import (
     hpa_counts_evicted,
     hpa_eviction_harm,
@@ -144,11 +143,10 @@ def _by_admission(state: GroupState, new: Pod) -> SurgeObstacle | None:
 
 def _by_placement(state: GroupState, move: PlannedMove, new: Pod) -> SurgeObstacle | None:
     views = stages(state, state.view, move, Strategy.SURGE)
-    # Another replacement counts beside its placeholder for a moment. This move's room is held.
-    has_room = bool(move.placeholder) and awaits_a_replacement(state, move.target)
     for view in reversed(views):
         refusals = fit.refusals(view, new, move.target)
-        if has_room:
+        if move.placeholder:
+            # An eviction frees no room there. If another pod has taken it, the move waits.
             refusals = [each for each in refusals if each.filter is not Filter.RESOURCES]
         if refusals:
             return SurgeObstacle(
