@@ -3,9 +3,10 @@ from msgspec.structs import replace
 
 from respread.model.marks import HOSTNAME, TEMPLATE_HASH, ZONE
 from respread.model.objects import Quota, Service
+from respread.model.plan import PlannedMove
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
-from respread.model.records import Hold
+from respread.model.records import Hold, Step
 from respread.model.selector import Selector
 from tests.planning.builders import (
     NAMESPACE,
@@ -130,6 +131,35 @@ def test_a_surge_waits_for_the_quota_that_an_earlier_one_holds_rather_than_evict
     assert (plan.reason, plan.may_move) == (Reason.WORKLOAD_BUSY, False)
     assert not plan_for(cluster.remove(old)).may_move  # the quota's status lags
     assert strategy(with_quota(cluster, hard=5, used=4)) is Strategy.SURGE
+
+
+def carts_move(cluster, strategy=Strategy.SURGE, **fields):
+    cluster.with_workload("cart", {"n1": 2})
+    move = PlannedMove(pod=cluster.pods("cart")[0].name, source="n1", target="n2")
+    return cluster.starting(move, strategy, policy="cart", **fields)
+
+
+@pytest.mark.parametrize(("step", "used"), [(Step.STARTING, 6), (Step.WARMING, 7)])
+def test_a_surge_waits_for_the_quota_that_another_groups_needs(step, used):
+    plan = plan_for(with_quota(carts_move(hosts(4, 0), step=step), hard=7, used=used))
+    assert (plan.reason, plan.may_move) == (Reason.WORKLOAD_BUSY, False)
+
+
+def test_a_surge_does_not_wait_for_the_quota_that_a_stuck_move_holds():
+    cluster = carts_move(hosts(4, 0), step=Step.RETIRING, parked=True)
+    assert strategy(with_quota(cluster, hard=7, used=7)) is Strategy.EVICT
+
+
+def test_a_surge_leaves_the_quota_that_an_eviction_has_freed_to_its_replacement():
+    cluster = carts_move(hosts(4, 0), Strategy.EVICT, step=Step.STARTING)
+    cluster.remove(cluster.pods("cart")[0])
+    assert strategy(with_quota(cluster, hard=6, used=5)) is Strategy.EVICT
+
+
+def test_a_surge_waits_for_the_quota_of_a_terminating_pod_unless_its_node_is_down():
+    cluster = hosts(4, 0, 0).with_pod("job", "n3", terminating=True)
+    assert plan_for(with_quota(cluster, hard=5, used=5)).reason is Reason.WORKLOAD_BUSY
+    assert strategy(cluster.with_not_ready("n3")) is Strategy.EVICT
 
 
 def test_a_move_to_a_settled_node_goes_before_one_to_a_node_just_back():

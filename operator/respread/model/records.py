@@ -139,6 +139,7 @@ class Record(Struct, frozen=True, kw_only=True, rename="camel"):
     backoff: Hold | None = None
     prewarm_backoff: Hold | None = None
     # The API server refused a surge's extra pod: until then, plan as if there were no room.
+    # If it has a `pause`, pods that were leaving held that room, and the surge waits.
     surge_refused: Hold | None = None
     # The webhook was not reached from this namespace: until then, plan without it.
     webhook_unreached: Hold | None = None

@@ -31,6 +31,7 @@ from respread.model.keys import GroupKey
 from respread.model.objects import Pod
 from respread.model.policy import Steering
 from respread.model.records import Move, Outcome, Record, Step
+from respread.planning.moves.quotas import refusal_will_clear
 from respread.planning.scheduler.topology import deleting_taint, unavailable
 
 # Pods and their owners come by separate watches. Before blaming a pod, let the other catch up.
@@ -187,8 +188,7 @@ class MoveExecutor:
                     # An evicted pod counts against quota until it has gone, so this may pass.
                     self._progress.stuck(cause)
                     return False
-                quota = "exceeded quota" in cause
-                raise EndedError(MoveResult(Outcome.REFUSED, cause, no_room_to_surge=quota))
+                raise EndedError(self._refused_surge(cause))
             return observed.new_pod() is not None
 
         await self._wait(appeared, "no replacement was made")
@@ -205,6 +205,12 @@ class MoveExecutor:
             lambda: observed.replacement and observed.replacement.node, QUICK_BINDING
         ):
             await self._place()
+
+    def _refused_surge(self, cause: str) -> MoveResult:
+        old = self._observed.old
+        passing = old is not None and refusal_will_clear(self._context.snapshot, old, cause)
+        pause = history.QUOTA_PAUSE if passing else None
+        return MoveResult(Outcome.REFUSED, cause, pause, no_room_to_surge="exceeded quota" in cause)
 
     async def _begin(self) -> None:
         context, observed, move = self._context, self._observed, self._observed.move

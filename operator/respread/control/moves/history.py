@@ -19,6 +19,7 @@ from respread.model.records import Hold, Move, Outcome, Record, Repair, Shortfal
 HOUR = 3600.0
 FIRST_BACKOFF = 30.0
 LONGEST_PAUSE = 300.0
+QUOTA_PAUSE = 5.0
 # Skew that returns later than this is taken for a new fault, not for our repair undone.
 RELAPSE_WINDOW = 1800.0
 LONGEST_AVOIDANCE = 2 * HOUR
@@ -158,7 +159,7 @@ def ended(record: Record, move: Move, result: MoveResult, now: float, *, began: 
         # The layout that we expected never came about, so it can show no relapse.
         record = replace(record, repair=replace(record.repair, moves_left=_NO_RELAPSE))
     if result.no_room_to_surge:
-        return replace(record, surge_refused=longer(record.surge_refused, result.cause, now, 600))
+        return refusing_surges(record, result.cause, now, passing=result.pause is not None)
     # An evacuation ignores a relapse's back-off, so its failure needs one of its own.
     waiting = hold and hold.until > now and not (hold.relapse and move.evacuation)
     if result.outcome is Outcome.INTERRUPTED or waiting:
@@ -166,6 +167,15 @@ def ended(record: Record, move: Move, result: MoveResult, now: float, *, began: 
     if result.pause is not None:
         return replace(record, backoff=_paused(hold, result.pause, result.cause, now))
     return replace(record, backoff=longer(hold, result.cause, now))
+
+
+def refusing_surges(record: Record, cause: str, now: float, *, passing: bool) -> Record:
+    """Note that a quota refused an extra pod. If that is `passing`, the surge is tried again."""
+    if passing:
+        hold = Hold(count=0, until=now + QUOTA_PAUSE, cause=cause[:500], pause=QUOTA_PAUSE)
+    else:
+        hold = longer(record.surge_refused, cause, now, 600)
+    return replace(record, surge_refused=hold)
 
 
 def with_ended_move(

@@ -15,7 +15,7 @@ from respread.kube.resources import dry_runs
 from respread.model.keys import GroupKey
 from respread.model.plan import Order
 from respread.model.policy import Steering, Strategy
-from respread.planning.moves.quotas import exceeds_quota_without
+from respread.planning.moves.quotas import exceeds_quota_without, refusal_will_clear
 from respread.planning.workloads.replacement import newest_pod
 
 log = structlog.get_logger()
@@ -71,7 +71,7 @@ class Preflight:
         del self._revisions[key]
         refusal = answer.refusal
         if order.strategy is Strategy.SURGE and "exceeded quota" in refusal:
-            return self._back_off(key, "surge_refused", refusal)
+            return self._refuse_surge(key, order, refusal)
         certain = any(words in refusal for words in CERTAIN_REFUSALS)
         if certain or exceeds_quota_without(order.pod, refusal):
             return self._back_off(key, "backoff", f"a replacement would be refused: {refusal}")
@@ -123,6 +123,16 @@ class Preflight:
         del self._revisions[key]
         cause = "admission makes another pod in each dry run, so no node is sure to take it"
         return self._back_off(key, "backoff", cause)
+
+    def _refuse_surge(self, key: GroupKey, order: Order, cause: str) -> bool:
+        log.warning("a move cannot start as planned", group="/".join(key), cause=cause)
+        context, now = self._context, self._context.clock()
+        passing = refusal_will_clear(context.snapshot, order.pod, cause)
+        context.record_cache.edit(
+            key, lambda record: history.refusing_surges(record, cause, now, passing=passing)
+        )
+        self._store(key)
+        return False
 
     def _back_off(self, key: GroupKey, field: str, cause: str) -> bool:
         log.warning("a move cannot start as planned", group="/".join(key), cause=cause)

@@ -124,6 +124,8 @@ def topics_of(evaluation: Evaluation, plan: GroupPlan, reads: ReservationReads) 
         topics.update(("budget", namespace, budget.name) for budget in budgets)
         move = evaluation.next_move
         recounts_quota = namespace in snapshot.quotas and (move is None or move.obstacle)
+        if namespace in snapshot.quotas:
+            topics.add(("records", namespace))
         # The wait for a drain reads a budget's starting pods, which its status need not show.
         awaits_drain = budgets and has_draining_pods(state)
         if recounts_quota or awaits_drain or any(budget.healthy is None for budget in budgets):

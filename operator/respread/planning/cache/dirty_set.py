@@ -10,7 +10,7 @@ from respread.model.keys import GroupKey, PolicyKey
 from respread.model.objects import Budget, Node, Pod, Service, UnreadableKind, Workload
 from respread.model.pause import Pause
 from respread.model.policy import InvalidPolicy, Policy
-from respread.model.records import Record
+from respread.model.records import Record, Step
 from respread.model.snapshot import Change, Item
 from respread.planning.cache.capacity import CapacityChanges
 from respread.planning.cache.dependency_index import ACTIVE, DependencyIndex, Topic, repelled_by
@@ -75,6 +75,8 @@ class DirtySet:
                 self.records.add(GroupKey(item.namespace, item.group))
                 self.workloads.add(GroupKey(item.namespace, item.group))
                 self.edited.add(GroupKey(item.namespace, item.group))
+                if _progress(old) != _progress(new):
+                    self._mark(("records", item.namespace))
             case Hpa():
                 self._hpa([hpa for hpa in change if isinstance(hpa, Hpa)])
             case UnreadableKind():
@@ -160,6 +162,14 @@ def _footprint(pod: Pod) -> tuple[object, ...]:
     """Returns the fields of a pod that another workload's plan depends on."""
     place = (pod.node, pod.nominated, pod.terminating, pod.finished)
     return pod.uid, place, pod.owner, pod.labels, pod.shape, pod.held_requests
+
+
+def _progress(record: Item | None) -> tuple[object, ...]:
+    """Returns the fields of a record that another group's choice of strategy depends on."""
+    if not isinstance(record, Record):
+        return (False,)
+    moves = ((move.id, move.step is Step.STARTING, move.parked) for move in record.moves)
+    return bool(record.starts), *moves
 
 
 def _topics_of(change: Change, item: Item) -> Iterator[Topic]:

@@ -3,11 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from respread.model.objects import Pod, Quota
+from respread.model.records import Move, Step
 from respread.model.shape import Requests
 from respread.model.snapshot import Snapshot
 from respread.model.units import amount, spelled
+from respread.planning.workloads.recognition import replacement_of
 
 _LIST = r"([^\s=,]+=[0-9]\w*(?:,[^\s=,]+=[0-9]\w*)*)"
 _EXCEEDED = re.compile(rf"exceeded quota: \S+, requested: {_LIST}, used: {_LIST}, limited: {_LIST}")
@@ -18,23 +21,75 @@ def quota_refusal(snapshot: Snapshot, pod: Pod) -> str | None:
     quotas = snapshot.quotas.on(pod.namespace)
     if not quotas:
         return None
-    needs = quota_usage(pod)
+    needs, unmade = quota_usage(pod), _unmade(snapshot, pod.namespace)
     for _, quota in sorted(quotas.items()):
-        if refusal := _refusal(quota, quota.used, needs):
+        if refusal := _refusal(quota, Counter(quota.used) + unmade, needs):
             return refusal
     return None
 
 
 def quota_will_clear(snapshot: Snapshot, pod: Pod) -> bool:
     """Whether there is room once the pods that are leaving have gone, and the quotas know it."""
-    used = Counter[str]()
-    for other in snapshot.pods.on(pod.namespace).values():
-        if other.finished:
-            used["count/pods"] += 1
-        elif other.live and not other.released:
-            used.update(quota_usage(other))
-    needs = quota_usage(pod)
-    return not any(_refusal(q, used, needs) for q in snapshot.quotas.on(pod.namespace).values())
+    use, needs = _use(snapshot, pod.namespace), quota_usage(pod)
+    quotas = snapshot.quotas.on(pod.namespace).values()
+    return use.in_flux and not any(_refusal(quota, use.lasting, needs) for quota in quotas)
+
+
+def refusal_will_clear(snapshot: Snapshot, old: Pod, refusal: str) -> bool:
+    """As `quota_will_clear`, for the API server's refusal of the pod that would surge for `old`."""
+    found, use = _EXCEEDED.search(refusal), _use(snapshot, old.namespace, staying=old.uid)
+    if found is None or not use.in_flux:
+        return False
+    requested, used, limited = map(_amounts, found.groups())
+    # A recount is too high for a scoped quota, and `used` is if it lags.
+    return all(
+        min(use.lasting[name], used.get(name, 0) + use.change[name]) + need <= limited.get(name, 0)
+        for name, need in requested.items()
+    )
+
+
+class _Use(NamedTuple):
+    lasting: Counter[str]  # once the moves in flight have ended, and terminating pods have gone
+    change: Counter[str]  # from now until then
+    in_flux: bool  # if not, a quota's own count is trusted over a recount
+
+
+def _use(snapshot: Snapshot, namespace: str, staying: str = "") -> _Use:
+    """Recounts what the namespace's pods use. The pod with the uid `staying` is not moved."""
+    records = snapshot.records.on(namespace).values()
+    moves = {move.pod_uid: move for record in records for move in record.moves}
+    lasting = _unmade(snapshot, namespace, staying)
+    change, in_flux = lasting.copy(), any(record.starts or record.moves for record in records)
+    for pod in snapshot.pods.on(namespace).values():
+        if pod.finished:
+            lasting["count/pods"] += 1
+        elif pod.uid != staying and _leaves(snapshot, pod, moves.get(pod.uid)):
+            change.subtract(quota_usage(pod))
+            in_flux = True
+        else:
+            lasting.update(quota_usage(pod))
+    return _Use(lasting, change, in_flux)
+
+
+def _leaves(snapshot: Snapshot, pod: Pod, move: Move | None) -> bool:
+    if pod.terminating:
+        # On a NotReady node nothing finishes a termination.
+        node = snapshot.nodes.get(pod.node or "")
+        return node is None or node.ready
+    return not move.parked if move else bool(pod.released)
+
+
+def _unmade(snapshot: Snapshot, namespace: str, staying: str = "") -> Counter[str]:
+    """Returns what the replacements will use that moves in flight are still waiting for."""
+    total = Counter[str]()
+    for record in snapshot.records.on(namespace).values():
+        for move in record.moves:
+            if move.step is Step.STARTING and not move.parked and move.pod_uid != staying:
+                owned = snapshot.pods_of.on((namespace, str(move.owner))).values()
+                like = snapshot.pods.find(namespace, move.pod) or next(iter(owned), None)
+                if like and not replacement_of(move, owned, record.moves):
+                    total.update(quota_usage(like))
+    return total
 
 
 def exceeds_quota_without(old: Pod, refusal: str) -> bool:

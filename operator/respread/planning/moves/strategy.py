@@ -128,14 +128,12 @@ def _by_pod(state: GroupState, pod: Pod) -> SurgeObstacle | None:
 
 def _by_admission(state: GroupState, new: Pod) -> SurgeObstacle | None:
     if refusal := quota_refusal(state.snapshot, new):
-        moved_lately = any(record.starts for record in state.records)
-        passing = moved_lately and quota_will_clear(state.snapshot, new)
-        return SurgeObstacle(refusal, "raise the quota", passing)
+        return SurgeObstacle(refusal, "raise the quota", quota_will_clear(state.snapshot, new))
     if hold := state.holding([record.surge_refused for record in state.records]):
         return SurgeObstacle(
             f"the API server refused an extra pod ({hold.cause})",
             "lift that limit",
-            passing=any(other.released for other in state.group.pods),
+            passing=bool(hold.pause) or any(other.released for other in state.group.pods),
             until=hold.until,
         )
     return None

@@ -1,0 +1,34 @@
+"""Surges that take turns at a quota with room for one extra pod."""
+
+import pytest
+
+from respread.sandbox.builders import deployment, policy, rolling
+from tests.e2e.kit.moves import quota
+from tests.e2e.kit.outcomes import settle, steering_of_moves
+
+SCOPES = pytest.mark.parametrize(
+    "scope", [{}, {"scopes": ["NotTerminating"]}], ids=["plain", "scoped"]
+)
+
+
+def strategies(operator):
+    return {how.partition(",")[0] for how in steering_of_moves(operator)}
+
+
+@SCOPES
+@pytest.mark.parametrize(
+    ("apps", "pods"), [(["web"], 4), (["web", "cart", "stock"], 2)], ids=["one", "three"]
+)
+def test_no_workload_is_evicted_while_a_surge_holds_the_quota(cluster, operator, scope, apps, pods):
+    cluster.add_zones("ab")
+    for app in apps:
+        workload = deployment(app, strategy=rolling(1, 1), ready_after=1, termination=1)
+        cluster.place(workload, {"a1": pods})
+    quota(cluster, len(apps) * pods + 1, **scope)
+    seen = [cluster.record(app) for app in apps]
+    cluster.apply(policy(selector={}))
+    for app in apps:
+        cluster.wait_spread(app, [pods // 2] * 2)
+    settle(cluster, [pods // 2] * 2)
+    assert strategies(operator) == {"Surge"}
+    assert [each.dip for each in seen] == [0] * len(apps)
