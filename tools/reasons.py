@@ -72,7 +72,8 @@ ADVICE = {
     Reason.WORKLOAD_BUSY: Advice(
         "The workload is in a rollout or a scale, or has too few Ready pods: an eviction needs "
         "all, and a surge all but `maxUnavailable`. A paused canary counts as a rollout. Or a node "
-        "autoscaler is about to evict pods whose replacements may mend the skew.",
+        "autoscaler is about to evict pods whose replacements may mend the skew. Or a surge "
+        "waits for pods that are leaving, of any workload, to free a quota or a hard constraint.",
         "Let the rollout or the drain finish, or repair the pods that are not Ready.",
     ),
     Reason.SURGE_BLOCKED: Advice(

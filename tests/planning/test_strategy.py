@@ -162,6 +162,21 @@ def test_a_surge_waits_for_the_quota_of_a_terminating_pod_unless_its_node_is_dow
     assert strategy(cluster.with_not_ready("n3")) is Strategy.EVICT
 
 
+@pytest.mark.parametrize("parked", [False, True])
+def test_a_surge_waits_while_its_constraint_counts_another_groups_extra_pod(parked):
+    tier = {"tier": "x"}
+    own = shape(spreads=(hard(ZONE, selector=Selector.of(tier)),))
+    cluster = zones((2, 0), 1, keys=(HOSTNAME,), shape=own, labels=tier)
+    cluster.with_workload("cart", {"a1": 1, "b1": 2}, labels=tier)
+    move = PlannedMove(pod=cluster.pods("cart", "a1")[0].name, source="a1", target="a2")
+    plan = plan_for(cluster.starting(move, policy="cart", parked=parked))
+    if parked:
+        assert strategy(cluster) is Strategy.EVICT
+    else:
+        assert (plan.reason, plan.may_move) == (Reason.WORKLOAD_BUSY, False)
+        assert strategy(cluster.finishing("Deployment/cart")) is Strategy.SURGE
+
+
 def test_a_move_to_a_settled_node_goes_before_one_to_a_node_just_back():
     for young, settled in (("n2", "n3"), ("n3", "n2")):
         plan = plan_for(hosts(3, 0, 0).changing_node(young, ready_since=NOW))

@@ -124,7 +124,8 @@ def topics_of(evaluation: Evaluation, plan: GroupPlan, reads: ReservationReads) 
         topics.update(("budget", namespace, budget.name) for budget in budgets)
         move = evaluation.next_move
         recounts_quota = namespace in snapshot.quotas and (move is None or move.obstacle)
-        if namespace in snapshot.quotas:
+        misplaced = move and (move.avoided or (move.obstacle and move.obstacle.placement))
+        if namespace in snapshot.quotas or misplaced:
             topics.add(("records", namespace))
         # The wait for a drain reads a budget's starting pods, which its status need not show.
         awaits_drain = budgets and has_draining_pods(state)

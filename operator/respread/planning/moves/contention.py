@@ -103,6 +103,22 @@ def could_take_reserved_room(state: GroupState, move: PlannedMove) -> bool:
     )
 
 
+def counts_a_moving_pod(state: GroupState, pod: Pod) -> bool:
+    """Whether the pod's hard constraints count a pod that another group is moving."""
+    snapshot = state.snapshot
+    spreads = fit.filters(state.bare_view, pod).spreads
+    selectors = [each.selector for each in spreads if each.selector]
+    for record in snapshot.records.on(pod.namespace).values():
+        for move in record.moves:
+            if not (move.parked or move in state.in_flight):
+                owned = snapshot.pods_of.on((pod.namespace, str(move.owner))).values()
+                old = snapshot.pods.find(pod.namespace, move.pod)
+                like = old or next(iter(owned), None)
+                if like and any(selector.matches(like.labels) for selector in selectors):
+                    return True
+    return False
+
+
 def races_a_move(
     placeholder: Placeholder, reserved: View, in_flight: Sequence[Move], now: float
 ) -> bool:

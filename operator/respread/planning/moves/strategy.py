@@ -9,6 +9,7 @@ from respread.model.plan import PlannedMove
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.planning.moves.blockers import MoveBlocker, SurgeObstacle, some
+from respread.planning.moves.contention import counts_a_moving_pod
 from respread.planning.moves.hpa_obstacles import (
     hpa_counts_evicted,
     hpa_eviction_harm,
@@ -147,10 +148,11 @@ def _by_placement(state: GroupState, move: PlannedMove, new: Pod) -> SurgeObstac
             # An eviction frees no room there. If another pod has taken it, the move waits.
             refusals = [each for each in refusals if each.filter is not Filter.RESOURCES]
         if refusals:
+            skewed = all(each.filter is Filter.SPREAD for each in refusals)
             return SurgeObstacle(
                 f"while it still runs {refusals[0].message}",
                 "add capacity" if refusals[0].filter is Filter.RESOURCES else "loosen that rule",
-                passing=view is not views[-1],
+                passing=view is not views[-1] or (skewed and counts_a_moving_pod(state, new)),
                 placement=True,
             )
     return None
