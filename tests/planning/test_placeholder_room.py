@@ -8,7 +8,7 @@ from respread.model.reasons import Reason
 from respread.model.records import Step
 from respread.planning.fleet import Fleet
 from tests.planning.builders import NOW, plan_for, shape, zones
-from tests.planning.warming import node_arrives, present, reconcile, warming
+from tests.planning.warming import node_arrives, present, reconcile, wanted, warming
 
 
 def held(room, strategy="Auto"):
@@ -51,3 +51,13 @@ def test_a_move_waits_while_another_pod_claims_its_placeholders_room(strategy, w
 
     cluster.remove(present(cluster)[1])  # as when the scheduler preempts it
     assert next_move(cluster) == ("c1", Strategy.SURGE)
+
+
+def test_no_second_node_is_asked_for_while_a_closed_one_is_too_new_to_use():
+    cluster = reconcile(warming(zones(3, 3, 0)).with_full("c1"))
+    node_arrives(cluster, "c2", room=2, ready_since=NOW).with_cordoned("c2")
+    old_enough = NOW + cluster.settings.min_node_age
+    assert wanted(cluster) == {"c": 2}
+    assert plan_for(cluster).wake_at == old_enough
+    assert wanted(cluster, old_enough) == {"c": 4}
+    assert wanted(cluster.with_taint("c2", "ToBeDeletedByClusterAutoscaler")) == {"c": 4}

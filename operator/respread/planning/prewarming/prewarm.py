@@ -20,7 +20,7 @@ from respread.planning.prewarming.demand import Need
 from respread.planning.prewarming.evacuation import evacuation_needs, merged
 from respread.planning.prewarming.on_demand import OnDemand
 from respread.planning.prewarming.placeholders import PlaceholderFactory
-from respread.planning.scheduler.topology import not_ready, unavailable
+from respread.planning.scheduler.topology import being_removed, not_ready, unavailable
 from respread.planning.solver.group_state import GroupState
 from respread.planning.solver.solve import Solution
 from respread.planning.workloads.placeholders import placeholders_of
@@ -63,7 +63,9 @@ def prewarm(state: GroupState, solution: Solution) -> Prewarming:
         prefix = factory.prefix(need.key, need.domain)
         found = [pod for pod in free if pod.name.startswith(prefix)]
         # These stay until they expire: deleted, they might return to that node for ever.
-        stranded = [pod for pod in found if mode is PrewarmMode.ON_DEMAND and _shut_in(state, pod)]
+        shut = [(pod, _shut_in_from(state, pod)) for pod in found if mode is PrewarmMode.ON_DEMAND]
+        stranded = [pod for pod, since in shut if since is not None and since <= now]
+        wakes += [since for _, since in shut]
         pods = [pod for pod in found if pod not in stranded][: need.keep]
         serving = [pod for pod in pods if pod.node][: need.served]
         joined = demand.last_joined(need) if len(serving) < len(pods) else 0.0
@@ -97,10 +99,12 @@ def prewarm(state: GroupState, solution: Solution) -> Prewarming:
     )
 
 
-def _shut_in(state: GroupState, placeholder: Pod) -> bool:
-    """Whether its node takes no pods, and is not one that may still be joining."""
+def _shut_in_from(state: GroupState, placeholder: Pod) -> float | None:
+    """If its node takes no pods, returns when that is no longer put down to its joining."""
     node = state.snapshot.nodes.get(placeholder.node or "")
-    return bool(node and unavailable(node) and not not_ready(node))
+    if node is None or not unavailable(node) or not_ready(node):
+        return None
+    return state.now if being_removed(node) else node.ready_since + state.settings.min_node_age
 
 
 def _expiry(placeholder: Pod, node_joined: float, timeout: float) -> float:
