@@ -18,20 +18,19 @@ from respread.control.moves.history import MoveResult
 from respread.control.moves.last_check import LastCheck
 from respread.control.moves.observed import ObservedMove, scaled_through
 from respread.control.moves.progress import Progress
+from respread.control.moves.refusals import refused_eviction, refused_surge
 from respread.control.moves.retirement import LeftInFlightError, Retirement
 from respread.control.moves.steering import Steerer
 from respread.control.moves.undo import Undo, cost_to_restore
 from respread.control.state.live_check import LiveCheck, live_pod
 from respread.control.workqueue import RetryLaterError, retry_pause
 from respread.kube.client import ApiError
-from respread.kube.refusals import Refusal, lasting
+from respread.kube.refusals import lasting
 from respread.kube.resources import pods
-from respread.kube.resources.pods import Eviction
 from respread.model.keys import GroupKey
 from respread.model.objects import Pod
 from respread.model.policy import Steering
 from respread.model.records import Move, Outcome, Record, Step
-from respread.planning.moves.quotas import refusal_will_clear
 from respread.planning.scheduler.topology import deleting_taint, unavailable
 
 # Pods and their owners come by separate watches. Before blaming a pod, let the other catch up.
@@ -188,7 +187,7 @@ class MoveExecutor:
                     # An evicted pod counts against quota until it has gone, so this may pass.
                     self._progress.stuck(cause)
                     return False
-                raise EndedError(self._refused_surge(cause))
+                raise EndedError(refused_surge(self._context.snapshot, observed.old, cause))
             return observed.new_pod() is not None
 
         await self._wait(appeared, "no replacement was made")
@@ -205,12 +204,6 @@ class MoveExecutor:
             lambda: observed.replacement and observed.replacement.node, QUICK_BINDING
         ):
             await self._place()
-
-    def _refused_surge(self, cause: str) -> MoveResult:
-        old = self._observed.old
-        passing = old is not None and refusal_will_clear(self._context.snapshot, old, cause)
-        pause = history.QUOTA_PAUSE if passing else None
-        return MoveResult(Outcome.REFUSED, cause, pause, no_room_to_surge="exceeded quota" in cause)
 
     async def _begin(self) -> None:
         context, observed, move = self._context, self._observed, self._observed.move
@@ -235,8 +228,9 @@ class MoveExecutor:
         if not observed.surging:
             answer = await removal.evict(context.api, old)
             # A 500 is also the answer to a timeout in etcd, which may yet have made the write.
-            if not (answer.error and answer.error.status == 500 and await self._eviction_landed()):
-                self._check_eviction(answer)
+            landed = answer.error and answer.error.status == 500 and await self._eviction_landed()
+            if answer.refusal is not None and not landed:
+                raise EndedError(refused_eviction(move.pod, answer))
         elif not await pods.release(context.api, old, move.workload):
             raise EndedError(MoveResult(Outcome.REFUSED, f"{move.pod} changed", pause=1.0))
         self._began = True
@@ -252,19 +246,6 @@ class MoveExecutor:
             return False
         old = await live_pod(self._context.api, observed.namespace, move.pod, move.pod_uid)
         return not (old and old.live)
-
-    def _check_eviction(self, answer: Eviction) -> None:
-        cause = f"the eviction of {self._observed.move.pod} was refused: {answer.message}"
-        match answer.refusal:
-            case None:
-                return
-            case Refusal.BUDGET:
-                pause: float | None = 5.0
-            case Refusal.THROTTLED | Refusal.CONFLICT:
-                pause = max(answer.retry_after, 1.0)
-            case _:
-                pause = None
-        raise EndedError(MoveResult(Outcome.REFUSED, cause, pause))
 
     async def _place(self) -> None:
         observed, move = self._observed, self._observed.move
