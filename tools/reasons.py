@@ -46,7 +46,7 @@ ADVICE = {
         "Placeholder pods are asking for room in a domain that is missing or full, or another "
         "pod competes for the next move's target.",
         "Wait for the autoscaler to add a node. If none comes, describe the placeholder: its "
-        "Events say why.",
+        "Events say why. If the message names a node that takes no pods, bring that back.",
     ),
     Reason.OBSERVING: Advice(
         "The policy has `mode: Observe`, so it only reports its plan. Another policy may still "

@@ -239,3 +239,18 @@ def test_a_node_that_went_after_a_scale_in_does_not_count_at_the_next_scale_out(
         record(scaled(1).remove(cluster.snapshot.nodes[node]))
         record(scaled(6).put(*pods))
         assert (cluster.record().requested_nodes.taken_back, wanted(cluster)) == ((), {"c": 2})
+
+
+def test_placeholders_at_their_cap_on_a_cordoned_node_are_not_said_to_hold_room():
+    cluster = reconcile(warming(zones(15, 15, 0).with_full("c1")))
+    plan = plan_for(node_arrives(cluster, "c2", room=10).with_cordoned("c2"))
+    assert (plan.reason, len(plan.placeholders)) == (Reason.PREWARMING, 10)
+    assert "take no pods (c2 is cordoned), and the group may have no more than 10" in plan.message
+    assert plan_for(cluster.changing_node("c2", unschedulable=False, taints=())).may_move
+
+
+def test_nor_are_those_on_a_node_that_is_still_joining():
+    cluster = node_arrives(reconcile(missing_zone()), "c1", room=2, ready_since=NOW)
+    plan = plan_for(cluster.with_not_ready("c1"))
+    assert plan.reason is Reason.PREWARMING
+    assert "take no pods (c1 is NotReady); wait for a node that is joining" in plan.message

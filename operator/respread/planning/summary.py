@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
 from respread.model.group import Group
-from respread.model.plan import Blocker, GroupPlan, Measure, PolicyPlan
+from respread.model.plan import Blocker, GroupPlan, Measure, Placeholder, PolicyPlan
 from respread.model.policy import InvalidPolicy, Policy, PrewarmMode
 from respread.model.reasons import Reason
 from respread.planning.desired_state import DesiredState
 from respread.planning.moves.blockers import counted, some
+from respread.planning.scheduler.topology import unavailable
 from respread.planning.solver.group_state import GroupState
 from respread.planning.solver.solve import Solution
 
@@ -41,7 +42,7 @@ def headline(
     # `Always` keeps placeholders whatever the skew, so they are not reported for a balanced group.
     if solution.blockers or group.policy.spec.prewarm.mode is not PrewarmMode.ALWAYS:
         found += desired.blockers
-        found += _prewarming(group, solution, desired) if plan.may_write else ()
+        found += _prewarming(state, solution, desired) if plan.may_write else ()
     if found:
         return min(found, key=lambda blocker: blocker.reason.rank)
     if not (solution.pods or solution.pending):
@@ -81,18 +82,30 @@ def _blind_spot(solution: Solution) -> str:
     return ""
 
 
-def _prewarming(group: Group, solution: Solution, desired: DesiredState) -> list[Blocker]:
+def _prewarming(state: GroupState, solution: Solution, desired: DesiredState) -> list[Blocker]:
     if awaited := {each.domain for each in desired.placeholders if each.node is None}:
         message = f"placeholders wait for a node in {some(awaited)}; an autoscaler must add one"
     elif solution.moves:
         return []  # what holds the moves back is reported instead
     elif desired.spent and not desired.blockers:
         message = f"placeholders are being removed: {some(desired.spent)}"
-    elif desired.placeholders and group.policy.spec.prewarm.mode is PrewarmMode.ON_DEMAND:
-        message = f"placeholders hold room: {some(each.name for each in desired.placeholders)}"
+    elif desired.placeholders and state.group.policy.spec.prewarm.mode is PrewarmMode.ON_DEMAND:
+        message = _placed(state, desired.placeholders)
     else:
         return []
     return [Blocker(Reason.PREWARMING, message)]
+
+
+def _placed(state: GroupState, placeholders: Sequence[Placeholder]) -> str:
+    """Describes bound placeholders. On a node that takes no pods, their room is of no use."""
+    nodes = filter(None, (state.snapshot.nodes.get(each.node or "") for each in placeholders))
+    closed = {f"{node.name} is {why}" for node in nodes if (why := unavailable(node))}
+    if not closed:
+        return f"placeholders hold room: {some(each.name for each in placeholders)}"
+    cause = f"placeholders are on nodes that take no pods ({some(closed)})"
+    if len(placeholders) >= (most := state.settings.max_placeholders):
+        cause += f", and the group may have no more than {most}"
+    return f"{cause}; wait for a node that is joining, bring one back, or add a node there"
 
 
 def skews(measures: Sequence[Measure]) -> str:
