@@ -136,7 +136,9 @@ ADVICE = {
         "A declared domain has no node, there are fewer domains than `minDomains`, or none of the "
         "pods is on a node that a constraint counts.",
         "Add a node there, or label the pods' nodes. To have an autoscaler add one, list the "
-        "`domains` and set `prewarm.mode: OnDemand`.",
+        "`domains` and set `prewarm.mode: OnDemand`. If the message says that volumes, a "
+        "protection or the pods' node affinity would keep them off that node, remove that "
+        "obstacle too.",
     ),
     Reason.PODS_PROTECTED: Advice(
         "The pods that would have to move are protected, or are on a node that an autoscaler is "

@@ -11,8 +11,9 @@ from respread.model.plan import Blocker, Measure
 from respread.model.policy import PrewarmMode
 from respread.model.reasons import Reason
 from respread.planning.scheduler.fit import Filter, filters, refusals
-from respread.planning.scheduler.topology import deleting_taint, unavailable
+from respread.planning.scheduler.topology import being_removed, deleting_taint, unavailable
 from respread.planning.solver.move_order import WORK_BUDGET
+from respread.planning.solver.reach import Destination
 from respread.planning.solver.search import improve
 from respread.planning.solver.search_state import SearchMove, SearchState
 from respread.planning.solver.skew import SkewCounter
@@ -68,6 +69,17 @@ def _shares_unmet(measure: Measure, domains: Sequence[str]) -> str:
     return f" The share there is {share:g} of {pods} pods."
 
 
+def _volumes_keep(pods: Sequence[Pod], refusal: str = "") -> str:
+    cause = f" ({refusal})" if refusal else ""
+    remedy = (
+        "Move the data to a volume where the pod should run, or use storage that every domain"
+        " can reach."
+    )
+    if any(pod.shape.ephemeral_volumes for pod in pods):
+        remedy += " If it is a generic ephemeral volume, delete the pod: the next gets its own."
+    return f"Volumes keep {few(pod.name for pod in pods)} from moving{cause}. {remedy}"
+
+
 class BlockerAnalysis:
     """Finds the blockers of a group, in the state in which its plan would leave it."""
 
@@ -107,23 +119,80 @@ class BlockerAnalysis:
                 Reason.DOMAIN_UNAVAILABLE,
                 f"Every node in {domains_named(key, outliers)} is {states} "
                 f"({few(node.name for node in nodes)}). Bring one back, or add a node there."
+                + self._also_needed(index, outliers)
                 + _shares_unmet(measure, outliers),
             )
         present = tally.size + len(dead)
-        if missing := [d for d in measure.missing if counter.skewed_while_empty(index, d)]:
+        missing = [d for d in measure.missing if counter.skewed_while_empty(index, d)]
+        if excluded := [domain for domain in missing if self._unselected(index, [domain])]:
             yield Blocker(
                 Reason.DOMAIN_MISSING,
-                f"No node that these pods can use is in {domains_named(key, missing)}. "
-                f"Add one{self._or_prewarm(rule)}.{_shares_unmet(measure, missing)}",
+                f"The pods' node selector or affinity rules out {domains_named(key, excluded)}, "
+                "which the policy lists. Widen that, or change the constraint in spec.constraints."
+                + _shares_unmet(measure, excluded),
+            )
+        if missing := [domain for domain in missing if domain not in excluded]:
+            also = self._also_needed(index, missing)
+            yield Blocker(
+                Reason.DOMAIN_MISSING,
+                f"No node that these pods can use is in {domains_named(key, missing)}. Add one"
+                f"{'' if also else self._or_prewarm(rule)}.{also}{_shares_unmet(measure, missing)}",
             )
         too_few = present + len(measure.missing) < (rule.min_domains or 0)
         if too_few and counter.skewed_while_empty(index, ""):
             yield Blocker(
                 Reason.DOMAIN_MISSING,
                 f"The minDomains setting asks for {rule.min_domains} domains of {key}, and "
-                f"nodes make {present}. Add nodes in another, or name them all in "
-                "spec.constraints[].domains so that they can be prewarmed.",
+                f"nodes make {present}. {self._for_more_domains(index)}",
             )
+
+    def _for_more_domains(self, index: int) -> str:
+        if self._unselected(index, ()):
+            return (
+                "The pods' node selector or affinity allows no other. Widen that, or lower "
+                "minDomains."
+            )
+        if also := self._also_needed(index, ()):
+            return f"Add nodes in another.{also}"
+        return (
+            "Add nodes in another, or name them all in spec.constraints[].domains so that they "
+            "can be prewarmed."
+        )
+
+    def _destination(self, index: int, domains: Sequence[str]) -> Destination:
+        counter = self._counter
+        return Destination(counter.rules[index].topology_key, domains, counter.present(index))
+
+    def _unselected(self, index: int, domains: Sequence[str]) -> bool:
+        criteria = self._counter.topology_domains.criteria
+        return self._destination(index, domains).ruled_out_by(criteria)
+
+    def _also_needed(self, index: int, domains: Sequence[str]) -> str:
+        """Says what would keep every pod off a node in these domains, or in a new one if none."""
+        if any(pod.live and not pod.node for pod in self._group.pods):
+            return ""  # The node may be what a Pending pod waits for.
+        counter, there = self._counter, self._destination(index, domains)
+        counts, even = counter.tallies[index].counts, counter.shares[index].even
+        pinned, protected = [], []
+        for pod in self._pods:
+            node = counter.view.node(pod.node or "")
+            home = node.labels.get(there.key, "") if node else ""
+            if home in domains:
+                return ""
+            if even and counts.get(home) == 1:
+                continue  # Its move would only leave another domain empty.
+            if there.out_of_reach(counter.view.snapshot, pod):
+                pinned.append(pod)
+            elif node and being_removed(node):
+                return ""  # The drain evicts it, and its replacement could go there.
+            elif self._protections.get(pod.name) or pod.uid in counter.strangers:
+                protected.append(pod)
+            else:
+                return ""
+        if not (pinned or protected):
+            return ""
+        rest = self._protection_of(protected)[1] if protected else _volumes_keep(pinned)
+        return f" A node alone would not help. {rest}"
 
     def _stuck(self, index: int) -> list[Blocker]:
         obstacles = {*self._held.values(), Obstacle.ROOM}
@@ -191,24 +260,21 @@ class BlockerAnalysis:
 
     def _protected(self, pods: list[Pod]) -> Blocker:
         pods = pods or [pod for pod in self._pods if self._held.get(pod.uid) is Obstacle.PROTECTION]
+        why, message = self._protection_of(pods)
+        return self._reported.setdefault(why, Blocker(Reason.PODS_PROTECTED, message))
+
+    def _protection_of(self, pods: list[Pod]) -> tuple[str, str]:
+        """Returns why the first of these pods is protected, and a message for them all."""
         first, *others = sorted({pod.name for pod in pods})
         protection = self._protections.get(first) or _OTHER_WORKLOAD
         also = f" Also protected: {few(others)}." if others else ""
         remedy = protection.remedy[0].upper() + protection.remedy[1:]
-        blocker = Blocker(Reason.PODS_PROTECTED, f"Pod {first} {protection.why}.{also} {remedy}.")
-        return self._reported.setdefault(protection.why, blocker)
+        return protection.why, f"Pod {first} {protection.why}.{also} {remedy}."
 
     def _pinned(self, steps: list[SearchMove]) -> Blocker:
         found = self._refused(steps, Filter.VOLUME)
-        pods = few(step.pod.name for step, _ in found or [(step, "") for step in steps])
-        cause = f" ({found[0][1]})" if found else ""
-        remedy = (
-            "Move the data to a volume where the pod should run, or use storage that every domain"
-            " can reach."
-        )
-        if any(step.pod.shape.ephemeral_volumes for step in steps):
-            remedy += " If it is a generic ephemeral volume, delete the pod: the next gets its own."
-        return Blocker(Reason.VOLUME_PINNED, f"Volumes keep {pods} from moving{cause}. {remedy}")
+        pods = [step.pod for step, _ in found] or [step.pod for step in steps]
+        return Blocker(Reason.VOLUME_PINNED, _volumes_keep(pods, found[0][1] if found else ""))
 
     def _no_room(self, rule: Rule, steps: list[SearchMove]) -> Blocker:
         found = self._refused(steps, Filter.RESOURCES)
