@@ -161,7 +161,8 @@ ADVICE = {
     Reason.CONSTRAINTS_CONFLICT: Advice(
         "Lowering this skew would worsen a more important constraint, or break one of the pod's "
         "own hard rules.",
-        "Even out the number of nodes in each domain, raise a `maxSkew`, or reorder `constraints`.",
+        "Change the rule or the volume that the message names. If it names none, even out the "
+        "number of nodes in each domain, raise a `maxSkew`, or reorder `constraints`.",
     ),
     Reason.PODS_PENDING: Advice(
         "The bound pods are within every limit, but the scheduler has refused another. The "

@@ -45,6 +45,7 @@ class Filter(StrEnum):
 class Refusal(Struct, frozen=True):
     filter: Filter
     message: str
+    key: str = ""  # if set, every node in the same domain of this key is refused too
 
 
 def fits(view: View, pod: Pod, node: Node | str, *, spread: bool = True) -> bool:
@@ -149,7 +150,7 @@ class Filters:
             elif skew > limit:
                 text = f"the pod's own constraint on {key} allows a skew of {limit}"
                 text = f"{text}, and node {node.name} would make it {skew}"
-                found.append(Refusal(Filter.SPREAD, text))
+                found.append(Refusal(Filter.SPREAD, text, key))
         return found
 
     def static_refusals(self, node: Node) -> list[Refusal]:
@@ -184,11 +185,12 @@ class Filters:
     def _affinity_refusals(self, node: Node, nominees: Sequence[Pod]) -> Iterator[Refusal]:
         if term := self.affinities.unmet_term(node):
             text = f"node {node.name} shares no {term.topology_key} with a pod"
-            yield Refusal(Filter.POD_AFFINITY, f"{text} that matches {term.selector or 'nothing'}")
+            text = f"{text} that matches {term.selector or 'nothing'}"
+            yield Refusal(Filter.POD_AFFINITY, text, term.topology_key)
         if conflict := self.affinities.conflicting_pod(node, nominees):
             other, key = conflict
             text = f"anti-affinity on {key} with pod {other} rules out node {node.name}"
-            yield Refusal(Filter.ANTI_AFFINITY, text)
+            yield Refusal(Filter.ANTI_AFFINITY, text, key)
 
     def _nominees(self, node: Node) -> Sequence[Pod]:
         """Returns the pods nominated to the node that have at least this pod's priority."""

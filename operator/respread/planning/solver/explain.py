@@ -343,6 +343,16 @@ class BlockerAnalysis:
         view.remove(pod)
         replacement = successor(view.snapshot, pod)
         refused = refusals(view, replacement, target)
+        if volume := next((r for r in refused if r.filter is Filter.VOLUME), None):
+            return Blocker(
+                Reason.CONSTRAINTS_CONFLICT, f"{opening}. {_volumes_keep([pod], volume.message)}"
+            )
+        if wide := next((r for r in refused if r.key == key != marks.HOSTNAME), None):
+            return Blocker(
+                Reason.CONSTRAINTS_CONFLICT,
+                f"{opening}, as {wide.message}. Relax that rule: it would refuse a new node in "
+                f"{domains_named(key, [path[target][index] or ''])} too.",
+            )
         causes = [r.message for r in refused if r.filter is not Filter.RESOURCES]
         node = view.node(target)
         if node and (taint := deleting_taint(replacement, node)):
