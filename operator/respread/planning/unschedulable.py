@@ -14,8 +14,8 @@ from respread.planning.scheduler.fit import Filter, Refusal
 from respread.planning.scheduler.spread import SchedulerSkew
 from respread.planning.scheduler.topology import NodeCriteria, unavailable
 from respread.planning.scheduler.view import View
-from respread.planning.solver.explain import domains_named
 from respread.planning.solver.in_flight import as_scheduled
+from respread.planning.solver.phrases import domains_named
 from respread.planning.workloads.protections import by_shared_claim
 
 _NODES_SAMPLED = 64

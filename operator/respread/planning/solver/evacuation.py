@@ -21,8 +21,8 @@ from respread.planning.scheduler.reservations import Reservation
 from respread.planning.scheduler.topology import NodeCriteria, deleting_taint, unavailable
 from respread.planning.scheduler.view import View
 from respread.planning.solver.candidates import CandidateNodes
-from respread.planning.solver.explain import few
 from respread.planning.solver.in_flight import with_moves_done
+from respread.planning.solver.phrases import few
 from respread.planning.solver.search_state import PodClass, SearchState
 from respread.planning.solver.skew import SkewCounter
 from respread.planning.solver.solve import Solution, planned_move

@@ -8,24 +8,22 @@ from respread.model import marks
 from respread.model.group import Group, Rule
 from respread.model.objects import Pod
 from respread.model.plan import Blocker, Measure
-from respread.model.policy import PrewarmMode
 from respread.model.reasons import Reason
 from respread.planning.scheduler.fit import Filter, filters, refusals
-from respread.planning.scheduler.topology import being_removed, deleting_taint, unavailable
+from respread.planning.scheduler.topology import deleting_taint
+from respread.planning.solver.empty_domains import EmptyDomains
 from respread.planning.solver.move_order import WORK_BUDGET
-from respread.planning.solver.reach import Destination
+from respread.planning.solver.phrases import (
+    domains_named,
+    or_prewarm,
+    protection_of,
+    volumes_keep,
+)
 from respread.planning.solver.search import improve
 from respread.planning.solver.search_state import SearchMove, SearchState
 from respread.planning.solver.skew import SkewCounter
 from respread.planning.workloads.protections import Protection
 from respread.planning.workloads.replacement import successor
-
-_MAX_NAMED = 3
-_NOUNS = {marks.ZONE: "zone", marks.REGION: "region", marks.HOSTNAME: "node"}
-_OTHER_WORKLOAD = Protection(
-    "is counted by the pods' own constraint, but belongs to another workload",
-    "narrow that constraint's labelSelector, or give the policy constraints of its own",
-)
 
 
 class Obstacle(Enum):
@@ -43,41 +41,6 @@ _WAIVES = {
     Obstacle.VOLUME: Filter.VOLUME,
     Obstacle.ROOM: Filter.RESOURCES,
 }
-
-
-def few(names: Iterable[str]) -> str:
-    """Joins names for a message, listing at most three."""
-    ordered = sorted(set(names))
-    if len(ordered) > _MAX_NAMED:
-        return f"{', '.join(ordered[:_MAX_NAMED])} and {len(ordered) - _MAX_NAMED} more"
-    return " and ".join(filter(None, (", ".join(ordered[:-1]), *ordered[-1:])))
-
-
-def domains_named(key: str, names: Iterable[str]) -> str:
-    distinct = set(names)
-    plural = "s" if len(distinct) > 1 else ""
-    return f"{_NOUNS.get(key, f'{key} domain')}{plural} {few(distinct)}"
-
-
-def _shares_unmet(measure: Measure, domains: Sequence[str]) -> str:
-    """Says, under weights, how many pods these domains should hold."""
-    if not measure.shares:
-        return ""
-    share = sum(measure.shares.get(domain, 0) for domain in domains)
-    # Pods on nodes without the label are divided too, though they count in no domain.
-    pods = max(sum(measure.domains.values()), round(sum(measure.shares.values())))
-    return f" The share there is {share:g} of {pods} pods."
-
-
-def _volumes_keep(pods: Sequence[Pod], refusal: str = "") -> str:
-    cause = f" ({refusal})" if refusal else ""
-    remedy = (
-        "Move the data to a volume where the pod should run, or use storage that every domain"
-        " can reach."
-    )
-    if any(pod.shape.ephemeral_volumes for pod in pods):
-        remedy += " If it is a generic ephemeral volume, delete the pod: the next gets its own."
-    return f"Volumes keep {few(pod.name for pod in pods)} from moving{cause}. {remedy}"
 
 
 class BlockerAnalysis:
@@ -101,98 +64,13 @@ class BlockerAnalysis:
 
     def blockers(self, measures: Sequence[Measure], *, stuck: bool) -> tuple[Blocker, ...]:
         found: list[Blocker] = []
+        empty = EmptyDomains(self._counter, self._group, self._pods, self._protections)
         for index, measure in enumerate(measures):
             if measure.skew_after > measure.max_skew:
-                found += self._domain_blockers(index, measure)
+                found += empty.blockers(index, measure)
                 if stuck and self._counter.open_skew(index) > measure.max_skew:
                     found += self._stuck(index)
         return tuple(sorted(dict.fromkeys(found), key=lambda blocker: blocker.reason.rank))
-
-    def _domain_blockers(self, index: int, measure: Measure) -> Iterable[Blocker]:
-        counter = self._counter
-        rule, dead = counter.rules[index], counter.topology_domains.dead[index]
-        key, tally = rule.topology_key, counter.tallies[index]
-        if outliers := counter.unavailable_outliers(index):
-            nodes = [node for domain in outliers for node in dead[domain]]
-            states = " or ".join(sorted({unavailable(node) or "" for node in nodes}))
-            yield Blocker(
-                Reason.DOMAIN_UNAVAILABLE,
-                f"Every node in {domains_named(key, outliers)} is {states} "
-                f"({few(node.name for node in nodes)}). Bring one back, or add a node there."
-                + self._also_needed(index, outliers)
-                + _shares_unmet(measure, outliers),
-            )
-        present = tally.size + len(dead)
-        missing = [d for d in measure.missing if counter.skewed_while_empty(index, d)]
-        if excluded := [domain for domain in missing if self._unselected(index, [domain])]:
-            yield Blocker(
-                Reason.DOMAIN_MISSING,
-                f"The pods' node selector or affinity rules out {domains_named(key, excluded)}, "
-                "which the policy lists. Widen that, or change the constraint in spec.constraints."
-                + _shares_unmet(measure, excluded),
-            )
-        if missing := [domain for domain in missing if domain not in excluded]:
-            also = self._also_needed(index, missing)
-            yield Blocker(
-                Reason.DOMAIN_MISSING,
-                f"No node that these pods can use is in {domains_named(key, missing)}. Add one"
-                f"{'' if also else self._or_prewarm(rule)}.{also}{_shares_unmet(measure, missing)}",
-            )
-        too_few = present + len(measure.missing) < (rule.min_domains or 0)
-        if too_few and counter.skewed_while_empty(index, ""):
-            yield Blocker(
-                Reason.DOMAIN_MISSING,
-                f"The minDomains setting asks for {rule.min_domains} domains of {key}, and "
-                f"nodes make {present}. {self._for_more_domains(index)}",
-            )
-
-    def _for_more_domains(self, index: int) -> str:
-        if self._unselected(index, ()):
-            return (
-                "The pods' node selector or affinity allows no other. Widen that, or lower "
-                "minDomains."
-            )
-        if also := self._also_needed(index, ()):
-            return f"Add nodes in another.{also}"
-        return (
-            "Add nodes in another, or name them all in spec.constraints[].domains so that they "
-            "can be prewarmed."
-        )
-
-    def _destination(self, index: int, domains: Sequence[str]) -> Destination:
-        counter = self._counter
-        return Destination(counter.rules[index].topology_key, domains, counter.present(index))
-
-    def _unselected(self, index: int, domains: Sequence[str]) -> bool:
-        criteria = self._counter.topology_domains.criteria
-        return self._destination(index, domains).ruled_out_by(criteria)
-
-    def _also_needed(self, index: int, domains: Sequence[str]) -> str:
-        """Says what would keep every pod off a node in these domains, or in a new one if none."""
-        if any(pod.live and not pod.node for pod in self._group.pods):
-            return ""  # The node may be what a Pending pod waits for.
-        counter, there = self._counter, self._destination(index, domains)
-        counts, even = counter.tallies[index].counts, counter.shares[index].even
-        pinned, protected = [], []
-        for pod in self._pods:
-            node = counter.view.node(pod.node or "")
-            home = node.labels.get(there.key, "") if node else ""
-            if home in domains:
-                return ""
-            if even and counts.get(home) == 1:
-                continue  # Its move would only leave another domain empty.
-            if there.out_of_reach(counter.view.snapshot, pod):
-                pinned.append(pod)
-            elif node and being_removed(node):
-                return ""  # The drain evicts it, and its replacement could go there.
-            elif self._protections.get(pod.name) or pod.uid in counter.strangers:
-                protected.append(pod)
-            else:
-                return ""
-        if not (pinned or protected):
-            return ""
-        rest = self._protection_of(protected)[1] if protected else _volumes_keep(pinned)
-        return f" A node alone would not help. {rest}"
 
     def _stuck(self, index: int) -> list[Blocker]:
         obstacles = {*self._held.values(), Obstacle.ROOM}
@@ -260,21 +138,13 @@ class BlockerAnalysis:
 
     def _protected(self, pods: list[Pod]) -> Blocker:
         pods = pods or [pod for pod in self._pods if self._held.get(pod.uid) is Obstacle.PROTECTION]
-        why, message = self._protection_of(pods)
+        why, message = protection_of(pods, self._protections)
         return self._reported.setdefault(why, Blocker(Reason.PODS_PROTECTED, message))
-
-    def _protection_of(self, pods: list[Pod]) -> tuple[str, str]:
-        """Returns why the first of these pods is protected, and a message for them all."""
-        first, *others = sorted({pod.name for pod in pods})
-        protection = self._protections.get(first) or _OTHER_WORKLOAD
-        also = f" Also protected: {few(others)}." if others else ""
-        remedy = protection.remedy[0].upper() + protection.remedy[1:]
-        return protection.why, f"Pod {first} {protection.why}.{also} {remedy}."
 
     def _pinned(self, steps: list[SearchMove]) -> Blocker:
         found = self._refused(steps, Filter.VOLUME)
         pods = [step.pod for step, _ in found] or [step.pod for step in steps]
-        return Blocker(Reason.VOLUME_PINNED, _volumes_keep(pods, found[0][1] if found else ""))
+        return Blocker(Reason.VOLUME_PINNED, volumes_keep(pods, found[0][1] if found else ""))
 
     def _no_room(self, rule: Rule, steps: list[SearchMove]) -> Blocker:
         found = self._refused(steps, Filter.RESOURCES)
@@ -286,7 +156,7 @@ class BlockerAnalysis:
             Reason.NO_CAPACITY,
             f"There is no room for more pods of {self._group.members[0].ref.qualified} {where} "
             f"{domains_named(rule.topology_key, domains)}{cause}. "
-            f"Free or add capacity there{self._or_prewarm(rule)}.",
+            f"Free or add capacity there{or_prewarm(self._group, rule)}.",
         )
         return self._reported.setdefault(cause, blocker) if cause else blocker
 
@@ -345,7 +215,7 @@ class BlockerAnalysis:
         refused = refusals(view, replacement, target)
         if volume := next((r for r in refused if r.filter is Filter.VOLUME), None):
             return Blocker(
-                Reason.CONSTRAINTS_CONFLICT, f"{opening}. {_volumes_keep([pod], volume.message)}"
+                Reason.CONSTRAINTS_CONFLICT, f"{opening}. {volumes_keep([pod], volume.message)}"
             )
         if wide := next((r for r in refused if r.key == key != marks.HOSTNAME), None):
             return Blocker(
@@ -378,9 +248,3 @@ class BlockerAnalysis:
             for refusal in filters(view, step.replacement).refusals(node, spread=False)
             if refusal.filter is by
         ]
-
-    def _or_prewarm(self, rule: Rule) -> str:
-        off = self._group.policy.spec.prewarm.mode is PrewarmMode.NEVER
-        if off and rule.topology_key != marks.HOSTNAME:
-            return ", or set spec.prewarm.mode to OnDemand to ask an autoscaler"
-        return ""

@@ -8,7 +8,7 @@ from respread.model.objects import Node
 from respread.model.plan import Blocker
 from respread.model.reasons import Reason
 from respread.planning.scheduler.topology import not_ready, unavailable
-from respread.planning.solver.explain import domains_named, few
+from respread.planning.solver.phrases import domains_named, few
 from respread.planning.solver.skew import SkewCounter
 from respread.planning.solver.tolerations import taints_named, to_tolerate
 

@@ -10,7 +10,7 @@ from respread.model.plan import Measure
 from respread.model.policy import WhenSkewed
 from respread.model.shape import Spread
 from respread.planning.scheduler.topology import NodeCriteria, Topology
-from respread.planning.solver.explain import domains_named, few
+from respread.planning.solver.phrases import domains_named, few
 from respread.planning.workloads.rules import counted_by
 
 # No selector should name these: they differ between a workload's pods or revisions.

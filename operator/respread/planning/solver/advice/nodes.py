@@ -12,7 +12,7 @@ from respread.model.policy import Allow
 from respread.model.selector import Selector
 from respread.model.shape import Shape, Taint
 from respread.planning.scheduler.topology import NodeCriteria, Topology
-from respread.planning.solver.explain import domains_named
+from respread.planning.solver.phrases import domains_named
 from respread.planning.solver.skew import SkewCounter
 from respread.planning.solver.tolerations import taints_named, to_tolerate
 from respread.planning.solver.uncounted import LABEL_OR_RESTART

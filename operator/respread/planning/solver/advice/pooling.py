@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from respread.model.group import Group
-from respread.planning.solver.explain import domains_named, few
+from respread.planning.solver.phrases import domains_named, few
 from respread.planning.solver.skew import SkewCounter
 
 
