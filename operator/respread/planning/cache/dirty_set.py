@@ -166,10 +166,8 @@ def _footprint(pod: Pod) -> tuple[object, ...]:
 
 def _progress(record: Item | None) -> tuple[object, ...]:
     """Returns the fields of a record that another group's choice of strategy depends on."""
-    if not isinstance(record, Record):
-        return (False,)
-    moves = ((move.id, move.step is Step.STARTING, move.parked) for move in record.moves)
-    return bool(record.starts), *moves
+    moves = record.moves if isinstance(record, Record) else ()
+    return tuple((move.id, move.step is Step.STARTING, move.parked) for move in moves)
 
 
 def _topics_of(change: Change, item: Item) -> Iterator[Topic]:

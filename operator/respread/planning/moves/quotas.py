@@ -12,8 +12,11 @@ from respread.model.snapshot import Snapshot
 from respread.model.units import amount, spelled
 from respread.planning.workloads.recognition import replacement_of
 
-_LIST = r"([^\s=,]+=[0-9]\w*(?:,[^\s=,]+=[0-9]\w*)*)"
-_EXCEEDED = re.compile(rf"exceeded quota: \S+, requested: {_LIST}, used: {_LIST}, limited: {_LIST}")
+_LIST = r"[^\s=,]+=[0-9]\w*(?:,[^\s=,]+=[0-9]\w*)*"
+_EXCEEDED = re.compile(
+    rf"exceeded quota: (?P<quota>\S+), requested: (?P<requested>{_LIST}),"
+    rf" used: (?P<used>{_LIST}), limited: (?P<limited>{_LIST})"
+)
 
 
 def quota_refusal(snapshot: Snapshot, pod: Pod) -> str | None:
@@ -31,19 +34,22 @@ def quota_refusal(snapshot: Snapshot, pod: Pod) -> str | None:
 def quota_will_clear(snapshot: Snapshot, pod: Pod) -> bool:
     """Whether there is room once the pods that are leaving have gone, and the quotas know it."""
     use, needs = _use(snapshot, pod.namespace), quota_usage(pod)
-    quotas = snapshot.quotas.on(pod.namespace).values()
-    return use.in_flux and not any(_refusal(quota, use.lasting, needs) for quota in quotas)
+    return not any(
+        _refusal(quota, {name: use.settled(quota, name, quota.used) for name in needs}, needs)
+        for quota in snapshot.quotas.on(pod.namespace).values()
+    )
 
 
 def refusal_will_clear(snapshot: Snapshot, old: Pod, refusal: str) -> bool:
     """As `quota_will_clear`, for the API server's refusal of the pod that would surge for `old`."""
-    found, use = _EXCEEDED.search(refusal), _use(snapshot, old.namespace, staying=old.uid)
-    if found is None or not use.in_flux:
+    found = _EXCEEDED.search(refusal)
+    if found is None:
         return False
-    requested, used, limited = map(_amounts, found.groups())
-    # A recount is too high for a scoped quota, and `used` is if it lags.
+    use = _use(snapshot, old.namespace, staying=old.uid)
+    quota = snapshot.quotas.find(old.namespace, found["quota"])
+    requested, used, limited = map(_amounts, found.group("requested", "used", "limited"))
     return all(
-        min(use.lasting[name], used.get(name, 0) + use.change[name]) + need <= limited.get(name, 0)
+        use.settled(quota, name, used) + need <= limited.get(name, 0)
         for name, need in requested.items()
     )
 
@@ -51,24 +57,38 @@ def refusal_will_clear(snapshot: Snapshot, old: Pod, refusal: str) -> bool:
 class _Use(NamedTuple):
     lasting: Counter[str]  # once the moves in flight have ended, and terminating pods have gone
     change: Counter[str]  # from now until then
-    in_flux: bool  # if not, a quota's own count is trusted over a recount
+    stranded: Counter[str]  # the part of `lasting` that is terminating on NotReady nodes
+
+    def settled(self, quota: Quota | None, name: str, used: Mapping[str, int]) -> int:
+        """Returns what the quota will count of a resource, given what it counts now."""
+        expected = used.get(name, 0) + self.change[name]
+        if quota is None:  # OpenShift's ClusterResourceQuota counts other namespaces too.
+            return expected
+        if not quota.scoped:
+            # Some time after its grace period, a terminating pod stops counting.
+            expected = max(expected, self.lasting[name] - self.stranded[name])
+        # `used` is too high if it lags.
+        return min(expected, self.lasting[name])
 
 
 def _use(snapshot: Snapshot, namespace: str, staying: str = "") -> _Use:
     """Recounts what the namespace's pods use. The pod with the uid `staying` is not moved."""
     records = snapshot.records.on(namespace).values()
     moves = {move.pod_uid: move for record in records for move in record.moves}
-    lasting = _unmade(snapshot, namespace, staying)
-    change, in_flux = lasting.copy(), any(record.starts or record.moves for record in records)
+    unmade = _unmade(snapshot, namespace, staying)
+    use = _Use(lasting=unmade, change=unmade.copy(), stranded=Counter())
     for pod in snapshot.pods.on(namespace).values():
         if pod.finished:
-            lasting["count/pods"] += 1
-        elif pod.uid != staying and _leaves(snapshot, pod, moves.get(pod.uid)):
-            change.subtract(quota_usage(pod))
-            in_flux = True
+            use.lasting["count/pods"] += 1
+            continue
+        usage = quota_usage(pod, pod.held_requests)
+        if pod.uid != staying and _leaves(snapshot, pod, moves.get(pod.uid)):
+            use.change.subtract(usage)
         else:
-            lasting.update(quota_usage(pod))
-    return _Use(lasting, change, in_flux)
+            use.lasting.update(usage)
+            if pod.terminating:
+                use.stranded.update(usage)
+    return use
 
 
 def _leaves(snapshot: Snapshot, pod: Pod, move: Move | None) -> bool:
@@ -97,7 +117,7 @@ def exceeds_quota_without(old: Pod, refusal: str) -> bool:
     found = _EXCEEDED.search(refusal)
     if found is None:
         return False
-    requested, used, limited = map(_amounts, found.groups())
+    requested, used, limited = map(_amounts, found.group("requested", "used", "limited"))
     freed = quota_usage(old)
     return any(
         used.get(resource, 0) - freed.get(resource, 0) + need > limited.get(resource, 0)
@@ -110,7 +130,7 @@ def requests_in(refusal: str) -> Requests:
     found = _EXCEEDED.search(refusal)
     return tuple(
         (name.removeprefix("requests."), size)
-        for name, size in (_amounts(found[1]) if found else {}).items()
+        for name, size in (_amounts(found["requested"]) if found else {}).items()
         if name.startswith("requests.") or name in ("cpu", "memory", "ephemeral-storage")
     )
 
@@ -120,9 +140,9 @@ def _amounts(listed: str) -> dict[str, int]:
     return {resource: amount(resource, spelling) for resource, _, spelling in pairs}
 
 
-def quota_usage(pod: Pod) -> dict[str, int]:
+def quota_usage(pod: Pod, requests: Requests | None = None) -> dict[str, int]:
     usage = {"pods": 1, "count/pods": 1}
-    for resource, size in pod.shape.requests:
+    for resource, size in requests or pod.shape.requests:
         usage[resource] = usage[f"requests.{resource}"] = size
     usage.update((f"limits.{resource}", size) for resource, size in pod.shape.limits)
     return usage
