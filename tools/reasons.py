@@ -74,7 +74,8 @@ ADVICE = {
         "all, and a surge all but `maxUnavailable`. A paused canary counts as a rollout. Or a node "
         "autoscaler is about to evict pods whose replacements may mend the skew. Or a surge "
         "waits for pods that are leaving, of any workload, to free a quota or a hard constraint.",
-        "Let the rollout or the drain finish, or repair the pods that are not Ready.",
+        "Let the rollout or the drain finish, or repair the pods that are not Ready. If a surge "
+        "keeps waiting, see why the pods that the message names do not go.",
     ),
     Reason.SURGE_BLOCKED: Advice(
         "The replacement cannot start beside the old pod, and evicting first is ruled out: by "

@@ -3,7 +3,9 @@
 import pytest
 
 from respread.sandbox.builders import deployment, policy, rolling
-from tests.e2e.kit.moves import quota
+from respread.sandbox.objects import is_terminating
+from respread.sandbox.waiting import wait_for
+from tests.e2e.kit.moves import names, quota, wait_told
 from tests.e2e.kit.outcomes import settle, steering_of_moves
 
 SCOPES = pytest.mark.parametrize(
@@ -32,3 +34,20 @@ def test_no_workload_is_evicted_while_a_surge_holds_the_quota(cluster, operator,
     settle(cluster, [pods // 2] * 2)
     assert strategies(operator) == {"Surge"}
     assert [each.dip for each in seen] == [0] * len(apps)
+
+
+@SCOPES
+def test_status_names_a_terminating_pod_that_keeps_the_quota(cluster, operator, scope):
+    cluster.add_zones("ab")
+    cluster.place(deployment(strategy=rolling(1, 1)), {"a1": 2})
+    cluster.place(deployment("cart"), {"a1": 1})
+    (stuck,) = names(cluster.pods("cart"))
+    quota(cluster, 3, **scope)
+    cluster.hold_termination()
+    cluster.scale("cart", 0)
+    wait_for(lambda: is_terminating(cluster.get("pods", stuck)), "the pod to terminate")
+    cluster.apply(policy())
+    wait_told(cluster, f"waits for {stuck} to go")
+    cluster.release_termination()
+    settle(cluster, [1, 1])
+    assert strategies(operator) == {"Surge"}

@@ -2,10 +2,13 @@
 
 import pytest
 
+from respread.model import marks
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
+from respread.model.records import Hold
 from respread.planning.moves.quotas import refusal_will_clear
-from tests.planning.builders import LONG_AGO, hosts, plan_for
+from tests.planning.builders import LONG_AGO, NAMESPACE, NOW, hosts, plan_for
+from tests.planning.test_fleet import WEB, following, settle
 from tests.planning.test_strategy import carts_move, strategy, with_quota
 
 
@@ -54,3 +57,22 @@ def test_a_surge_does_not_wait_for_a_stuck_pod_that_the_quota_no_longer_counts()
 def test_a_surge_does_not_wait_for_a_finished_pod(terminating):
     cluster = hosts(4, 0).with_pod("job", "n1", finished=True, terminating=terminating)
     assert strategy(with_quota(cluster, "count/pods", 5, 5)) is Strategy.EVICT
+
+
+@pytest.mark.parametrize("fields", [{"terminating": True}, {"labels": {marks.RELEASED: "h0"}}])
+def test_the_wait_names_the_pod_that_may_never_go(fields):
+    cluster = with_quota(hosts(4, 0).with_pod("stuck", "n1", **fields), hard=5, used=5)
+    assert "waits for stuck to go" in waiting(cluster)
+
+
+def test_the_wait_names_the_quotas_status_if_no_pod_is_leaving():
+    assert "the quota's status" in waiting(with_quota(hosts(4, 0), hard=5, used=5))
+
+
+def test_the_wait_after_a_refusal_follows_the_pods_that_are_leaving():
+    hold = Hold(count=0, until=NOW + 5, cause="exceeded quota", pause=5)
+    cluster = hosts(4, 0).with_record(surge_refused=hold)
+    fleet = following(cluster, one_shot=True)
+    cluster.with_pod("stuck", "n1", terminating=True)
+    settle(fleet)
+    assert "waits for stuck to go" in fleet.group_plan(NAMESPACE, WEB).message

@@ -123,9 +123,11 @@ def topics_of(evaluation: Evaluation, plan: GroupPlan, reads: ReservationReads) 
         budgets = [budget for _, found in runs for budget in found]
         topics.update(("budget", namespace, budget.name) for budget in budgets)
         move = evaluation.next_move
-        recounts_quota = namespace in snapshot.quotas and (move is None or move.obstacle)
+        refused = state.holding([record.surge_refused for record in state.records])
+        under_quota = namespace in snapshot.quotas or refused
+        recounts_quota = under_quota and (move is None or move.obstacle)
         misplaced = move and (move.avoided or (move.obstacle and move.obstacle.placement))
-        if namespace in snapshot.quotas or misplaced:
+        if under_quota or misplaced:
             topics.add(("records", namespace))
         # The wait for a drain reads a budget's starting pods, which its status need not show.
         awaits_drain = budgets and has_draining_pods(state)

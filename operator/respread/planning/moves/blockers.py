@@ -25,6 +25,7 @@ class SurgeObstacle(Struct, frozen=True):
     passing: bool = False  # it ends when pods that are on their way out have gone
     placement: bool = False  # another pod or target might not meet it
     until: float | None = None
+    awaited: str = "old pods to go"  # what ends it, if it is passing
 
 
 def some(names: Iterable[str], most: int = _NAMES_SHOWN) -> str:

@@ -54,10 +54,16 @@ def refusal_will_clear(snapshot: Snapshot, old: Pod, refusal: str) -> bool:
     )
 
 
+def leaving_pods(snapshot: Snapshot, namespace: str) -> list[str]:
+    """Names the pods whose share of a quota is expected back."""
+    return _use(snapshot, namespace).leaving
+
+
 class _Use(NamedTuple):
     lasting: Counter[str]  # once the moves in flight have ended, and terminating pods have gone
     change: Counter[str]  # from now until then
     stranded: Counter[str]  # the part of `lasting` that is terminating on NotReady nodes
+    leaving: list[str]
 
     def settled(self, quota: Quota | None, name: str, used: Mapping[str, int]) -> int:
         """Returns what the quota will count of a resource, given what it counts now."""
@@ -76,7 +82,7 @@ def _use(snapshot: Snapshot, namespace: str, staying: str = "") -> _Use:
     records = snapshot.records.on(namespace).values()
     moves = {move.pod_uid: move for record in records for move in record.moves}
     unmade = _unmade(snapshot, namespace, staying)
-    use = _Use(lasting=unmade, change=unmade.copy(), stranded=Counter())
+    use = _Use(lasting=unmade, change=unmade.copy(), stranded=Counter(), leaving=[])
     for pod in snapshot.pods.on(namespace).values():
         if pod.finished:
             use.lasting["count/pods"] += 1
@@ -84,6 +90,7 @@ def _use(snapshot: Snapshot, namespace: str, staying: str = "") -> _Use:
         usage = quota_usage(pod, pod.held_requests)
         if pod.uid != staying and _leaves(snapshot, pod, moves.get(pod.uid)):
             use.change.subtract(usage)
+            use.leaving.append(pod.name)
         else:
             use.lasting.update(usage)
             if pod.terminating:

@@ -16,7 +16,7 @@ from respread.planning.moves.hpa_obstacles import (
     hpa_obstacle,
     hpa_wait,
 )
-from respread.planning.moves.quotas import quota_refusal, quota_will_clear
+from respread.planning.moves.quotas import leaving_pods, quota_refusal, quota_will_clear
 from respread.planning.moves.scheduler_views import stages
 from respread.planning.scheduler import fit
 from respread.planning.scheduler.claims import lasting_claims
@@ -48,7 +48,10 @@ def choose_strategy(state: GroupState, move: PlannedMove) -> StrategyChoice:
     if obstacle is None:
         return StrategyChoice(Strategy.SURGE)
     if obstacle.passing:
-        message = f"the next surge waits for old pods to go: {obstacle.why}"
+        message = (
+            f"the next surge waits for {obstacle.awaited}: {obstacle.why};"
+            f" if that lasts, find out why, or {obstacle.remedy}"
+        )
         return StrategyChoice(Strategy.SURGE, MoveBlocker(Reason.WORKLOAD_BUSY, message), obstacle)
     harm, cure = _cannot_spare_a_pod(member) or _gated(new), obstacle.remedy
     if not harm and hpa_counts_evicted(state, member, pod):
@@ -129,15 +132,26 @@ def _by_pod(state: GroupState, pod: Pod) -> SurgeObstacle | None:
 
 def _by_admission(state: GroupState, new: Pod) -> SurgeObstacle | None:
     if refusal := quota_refusal(state.snapshot, new):
-        return SurgeObstacle(refusal, "raise the quota", quota_will_clear(state.snapshot, new))
+        return SurgeObstacle(
+            refusal,
+            "raise the quota",
+            passing=quota_will_clear(state.snapshot, new),
+            awaited=_awaited_by_quota(state),
+        )
     if hold := state.holding([record.surge_refused for record in state.records]):
         return SurgeObstacle(
             f"the API server refused an extra pod ({hold.cause})",
             "lift that limit",
             passing=bool(hold.pause) or any(other.released for other in state.group.pods),
             until=hold.until,
+            awaited=_awaited_by_quota(state),
         )
     return None
+
+
+def _awaited_by_quota(state: GroupState) -> str:
+    names = leaving_pods(state.snapshot, state.group.namespace)
+    return f"{some(names)} to go" if names else "the quota's status to catch up with the pods"
 
 
 def _by_placement(state: GroupState, move: PlannedMove, new: Pod) -> SurgeObstacle | None:
