@@ -6,8 +6,9 @@ from respread.model import marks
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.model.records import Hold
+from respread.planning.moves import quotas
 from respread.planning.moves.quotas import refusal_will_clear
-from tests.planning.builders import LONG_AGO, NAMESPACE, NOW, hosts, plan_for
+from tests.planning.builders import LONG_AGO, NAMESPACE, NOW, hosts, plan_for, policy_plan_for
 from tests.planning.test_fleet import WEB, following, settle
 from tests.planning.test_strategy import carts_move, strategy, with_quota
 
@@ -76,3 +77,13 @@ def test_the_wait_after_a_refusal_follows_the_pods_that_are_leaving():
     cluster.with_pod("stuck", "n1", terminating=True)
     settle(fleet)
     assert "waits for stuck to go" in fleet.group_plan(NAMESPACE, WEB).message
+
+
+def test_the_groups_of_a_namespace_share_one_recount(monkeypatch):
+    cluster, counted, usage = hosts(4, 0), [], quotas.quota_usage
+    for number in range(39):
+        cluster.with_workload(f"app{number}", {"n1": 2})
+    with_quota(cluster.changing_policy(selector={}), hard=82, used=82)
+    monkeypatch.setattr(quotas, "quota_usage", lambda *args: counted.append(1) or usage(*args))
+    assert len(policy_plan_for(cluster).groups) == 40
+    assert 82 <= len(counted) < 5 * 82

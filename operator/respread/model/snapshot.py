@@ -116,6 +116,7 @@ class Snapshot:
         self._last_counted: tuple[object, list[dict[str, int]]] = (None, [])
         # Rises whenever a node is added, changed or removed: a key for caches.
         self.node_version = 0
+        self.version = 0  # likewise, for any object
         for item in items:
             self.put(item)
 
@@ -136,6 +137,7 @@ class Snapshot:
             return None
         else:
             self._store(item, old, item)
+        self.version += 1
         return Change(old, item)
 
     def remove(self, item: Item) -> Change | None:
@@ -144,6 +146,7 @@ class Snapshot:
         if old is None:
             return None
         self._store(item, old, None)
+        self.version += 1
         return Change(old, None)
 
     def current(self, item: Item) -> Item | None:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from respread.model.objects import Pod, Quota
 from respread.model.records import Move, Step
@@ -45,7 +46,7 @@ def refusal_will_clear(snapshot: Snapshot, old: Pod, refusal: str) -> bool:
     found = _EXCEEDED.search(refusal)
     if found is None:
         return False
-    use = _use(snapshot, old.namespace, staying=old.uid)
+    use = _recount(snapshot, old.namespace, staying=old.uid)
     quota = snapshot.quotas.find(old.namespace, found["quota"])
     requested, used, limited = map(_amounts, found.group("requested", "used", "limited"))
     return all(
@@ -77,7 +78,20 @@ class _Use(NamedTuple):
         return min(expected, self.lasting[name])
 
 
-def _use(snapshot: Snapshot, namespace: str, staying: str = "") -> _Use:
+_recounts = WeakKeyDictionary[Snapshot, tuple[int, dict[str, _Use]]]()
+
+
+def _use(snapshot: Snapshot, namespace: str) -> _Use:
+    """Returns a recount that the namespace's groups share, until the snapshot changes."""
+    version, by_namespace = _recounts.get(snapshot, (None, {}))
+    if version != snapshot.version:
+        _, by_namespace = _recounts[snapshot] = snapshot.version, {}
+    if namespace not in by_namespace:
+        by_namespace[namespace] = _recount(snapshot, namespace)
+    return by_namespace[namespace]
+
+
+def _recount(snapshot: Snapshot, namespace: str, staying: str = "") -> _Use:
     """Recounts what the namespace's pods use. The pod with the uid `staying` is not moved."""
     records = snapshot.records.on(namespace).values()
     moves = {move.pod_uid: move for record in records for move in record.moves}
