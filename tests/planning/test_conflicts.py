@@ -4,7 +4,7 @@ import pytest
 
 from respread.model.marks import ZONE
 from respread.model.reasons import Reason
-from tests.planning.builders import plan_for, reasons, shape, term, zones
+from tests.planning.builders import hard, plan_for, reasons, shape, term, zones
 
 
 @pytest.mark.parametrize(("rule", "db_on"), [("affinity", "a1"), ("anti_affinity", "b1")])
@@ -30,3 +30,18 @@ def test_a_volume_is_not_called_a_rule_to_relax():
     assert reasons(plan) == [Reason.CONSTRAINTS_CONFLICT]
     assert "Move the data" in plan.message
     assert not plan_for(cluster.with_node("b2", "b")).moves
+
+
+def test_a_pod_that_is_only_nominated_repels_from_its_node_alone():
+    cluster = zones(3, 0, shape=shape(anti_affinity=(term(ZONE, "db"),)))
+    cluster.with_workload("db", {None: 1}).changing_pods("db", nominated="b1")
+    assert "add a node that meets it" in plan_for(cluster).message
+    assert plan_for(cluster.with_node("b2", "b")).moves
+
+
+def test_and_counts_for_spread_on_its_node_alone():
+    cluster = zones(2, 0, shape=shape(spreads=(hard(ZONE),)))
+    for name in ("one", "two"):
+        cluster.with_pod(name, None, labels={"app": "web"}, nominated="b1")
+    assert "add a node that meets it" in plan_for(cluster, group="Deployment/web").message
+    assert plan_for(cluster.with_node("b2", "b"), group="Deployment/web").moves

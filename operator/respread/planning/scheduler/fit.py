@@ -150,7 +150,8 @@ class Filters:
             elif skew > limit:
                 text = f"the pod's own constraint on {key} allows a skew of {limit}"
                 text = f"{text}, and node {node.name} would make it {skew}"
-                found.append(Refusal(Filter.SPREAD, text, key))
+                wide = not nominees or (own.skew_on(node) or 0) > limit
+                found.append(Refusal(Filter.SPREAD, text, key if wide else ""))
         return found
 
     def static_refusals(self, node: Node) -> list[Refusal]:
@@ -190,7 +191,8 @@ class Filters:
         if conflict := self.affinities.conflicting_pod(node, nominees):
             other, key = conflict
             text = f"anti-affinity on {key} with pod {other} rules out node {node.name}"
-            yield Refusal(Filter.ANTI_AFFINITY, text, key)
+            wide = not nominees or conflict == self.affinities.conflicting_pod(node)
+            yield Refusal(Filter.ANTI_AFFINITY, text, key if wide else "")
 
     def _nominees(self, node: Node) -> Sequence[Pod]:
         """Returns the pods nominated to the node that have at least this pod's priority."""
