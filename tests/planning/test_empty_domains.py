@@ -89,6 +89,12 @@ def test_or_a_pod_that_is_in_the_unavailable_zone():
     assert plan.message.endswith("Bring one back, or add a node there.")
 
 
+def test_a_volume_that_names_a_host_there_can_go_once_that_is_back():
+    cluster = cordoned(pinned(3, 3, key=HOSTNAME, values=lambda node: (node, "c1")))
+    assert NOT_ENOUGH not in plan_for(cluster).message
+    assert plan_for(cluster.with_node("c1", "c")).moves
+
+
 def confined(operator, *values, by="node_affinity"):
     selector = Selector.of({}, Requirement(ZONE, operator, values))
     own = shape(**{by: selector if by == "node_selector" else (NodeTerm(selector),)})

@@ -29,7 +29,10 @@ class Destination:
     def out_of_reach(self, snapshot: Snapshot, pod: Pod) -> bool:
         """Whether one of the pod's volumes cannot be used there."""
         return any(
-            all(any(map(self._pins, term.labels.requirements)) for term in volume.node_affinity)
+            all(
+                any(self._pins(snapshot, each) for each in term.labels.requirements)
+                for term in volume.node_affinity
+            )
             for volume in _volumes(snapshot, pod)
             if volume.node_affinity
         )
@@ -37,11 +40,12 @@ class Destination:
     def _unselected(self, selector: Selector) -> bool:
         return any(each.key == self.key and self._fails(each) for each in selector.requirements)
 
-    def _pins(self, requirement: Requirement) -> bool:
+    def _pins(self, snapshot: Snapshot, requirement: Requirement) -> bool:
         if requirement.operator != "In":
             return False
         if requirement.key == marks.HOSTNAME:
-            return True
+            hosts = filter(None, map(snapshot.nodes.get, requirement.values))
+            return not any(host.labels.get(self.key) in self.names for host in hosts)
         # A storage driver has a key of its own for the zone, with the same values.
         return not self._present.isdisjoint(requirement.values) and self._fails(requirement)
 
