@@ -6,7 +6,7 @@ from respread.model.marks import HOSTNAME, ZONE
 from respread.model.objects import Volume
 from respread.model.reasons import Reason
 from respread.model.selector import NodeTerm, Requirement, Selector
-from tests.planning.builders import plan_for, shape, zones
+from tests.planning.builders import plan_for, shape, soft, zones
 
 NOT_ENOUGH = "A node alone would not help."
 DRIVER_ZONE = "topology.gke.io/zone"
@@ -93,6 +93,20 @@ def test_a_volume_that_names_a_host_there_can_go_once_that_is_back():
     cluster = cordoned(pinned(3, 3, key=HOSTNAME, values=lambda node: (node, "c1")))
     assert NOT_ENOUGH not in plan_for(cluster).message
     assert plan_for(cluster.with_node("c1", "c")).moves
+
+
+def test_another_workloads_pods_would_stay_whatever_their_volumes():
+    front = {"tier": "front"}
+    own = shape(spreads=(soft(ZONE, selector=Selector.of(front)),))
+    cluster = cordoned(zones(1, 0, keys=(), labels=front, shape=own))
+    cluster.with_workload("db", {"b1": 2}, kind="StatefulSet", labels=front)
+    for pod in cluster.pods("db"):
+        cluster.with_volume(pod.name, "b")
+    message = plan_for(cluster).message
+    assert NOT_ENOUGH in message and "another workload" in message
+    for pod in cluster.pods("db"):
+        cluster.with_volume(pod.name)
+    assert plan_for(cluster).message == message
 
 
 def confined(operator, *values, by="node_affinity"):

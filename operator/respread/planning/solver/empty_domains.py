@@ -114,11 +114,12 @@ class EmptyDomains:
                 return ""
             if even and counts.get(home) == 1:
                 continue  # Its move would only leave another domain empty.
-            if there.out_of_reach(counter.view.snapshot, pod):
+            stranger = pod.uid in counter.strangers  # No plan moves it, whatever its volumes.
+            if not stranger and there.out_of_reach(counter.view.snapshot, pod):
                 pinned.append(pod)
             elif node and being_removed(node):
                 return ""  # The drain evicts it, and its replacement could go there.
-            elif self._protections.get(pod.name) or pod.uid in counter.strangers:
+            elif stranger or self._protections.get(pod.name):
                 protected.append(pod)
             else:
                 return ""
