@@ -189,6 +189,25 @@ def test_a_hard_constraint_that_counts_the_cordoned_zone_is_named():
     assert plan_for(draining(zones(1, 1, 1, shape=honouring))).may_move
 
 
+@pytest.mark.parametrize(
+    ("fields", "remedy"),
+    [
+        ({}, "; remove minDomains and set nodeTaintsPolicy: Honor on its"),
+        ({"honor_taints": True}, "; remove minDomains on its"),
+    ],
+)
+def test_so_is_a_min_domains_that_the_cordon_leaves_unmet(fields, remedy):
+    own = shape(spreads=(hard(ZONE, min_domains=3, **fields),))
+    assert remedy in stays(plan_for(draining(zones(1, 1, 1, shape=own)))).message
+
+
+@pytest.mark.parametrize("honors", [False, True])
+def test_honor_is_not_advised_where_a_full_zone_holds_the_minimum(honors):
+    own = shape(spreads=(hard(ZONE, honor_taints=honors),))
+    message = stays(plan_for(draining(zones(2, 2, 1, shape=own)).with_full("c1"))).message
+    assert message.endswith("; loosen that rule, or add a node that meets it.")
+
+
 def test_a_domain_of_weight_zero_takes_no_pod():
     weighted = [{"topologyKey": ZONE, "weights": {"b": 0}}]
     cluster = draining(zones(1, 0).changing_policy(constraints=weighted))

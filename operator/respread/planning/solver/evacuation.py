@@ -155,8 +155,9 @@ def _nowhere(search: SearchState, pod: Pod) -> Blocker:
         )
     new, without = search.replacement(pod), search.view.copy()
     without.remove(pod)
-    nodes = (node for cell in search.topology_domains.cells.values() for node in cell)
-    for node in islice(nodes, _MAX_NODES_EXPLAINED):
+    usable = (node for cell in search.topology_domains.cells.values() for node in cell)
+    nodes = list(islice(usable, _MAX_NODES_EXPLAINED))
+    for node in nodes:
         refusals = fit.refusals(search.view, new, node) or fit.refusals(without, new, node)
         repelled = refusals and all(each.filter is Filter.ANTI_AFFINITY for each in refusals)
         if repelled and fit.fits(without, new, node):
@@ -180,8 +181,8 @@ def _nowhere(search: SearchState, pod: Pod) -> Blocker:
             )
         if refusals and all(each.filter is not Filter.RESOURCES for each in refusals):
             remedy = "loosen that rule, or add a node that meets it"
-            if refusals[0].filter is Filter.SPREAD:
-                remedy = f"give that constraint nodeTaintsPolicy: Honor, or {remedy}"
+            if refusals[0].filter is Filter.SPREAD and (change := _honoring(search, new, nodes)):
+                remedy = f"{change} on its hard constraints, or {remedy}"
             message = f"{stays}, as no node takes its replacement: {refusals[0].message}; {remedy}"
             return Blocker(Reason.CONSTRAINTS_CONFLICT, message)
     keys = [rule.topology_key for rule in search.counter.rules]
@@ -209,3 +210,17 @@ def _nowhere(search: SearchState, pod: Pod) -> Blocker:
         f"{stays}, as no node that its replacement may use has room; add a node"
         + ("" if asks else ", or let spec.prewarm.mode: OnDemand ask for one"),
     )
+
+
+def _honoring(search: SearchState, new: Pod, nodes: Sequence[Node]) -> str | None:
+    """Names a change that lets the pod onto a node, as the cordoned one then no longer counts."""
+    hard = [spread for spread in new.shape.spreads if spread.hard]
+    steps = [] if all(each.honor_taints for each in hard) else ["set nodeTaintsPolicy: Honor"]
+    honoring = tuple(replace(each, honor_taints=True) for each in hard)
+    unbounded = tuple(replace(each, min_domains=None) for each in honoring)
+    nodes = [node for node in nodes if not search.counter.closed_by(node.name)]
+    for spreads, change in ((honoring, steps), (unbounded, ["remove minDomains", *steps])):
+        changed = replace(new, shape=replace(new.shape, spreads=spreads))
+        if any(fit.fits(search.view, changed, node) for node in nodes):
+            return " and ".join(change)
+    return None
