@@ -6,8 +6,10 @@ from respread.model.marks import HOSTNAME, ZONE
 from respread.model.plan import PlannedMove
 from respread.model.reasons import Reason
 from respread.model.records import Step
-from respread.model.selector import Selector
+from respread.model.selector import Requirement, Selector
 from respread.model.shape import HostPort
+from respread.planning.scheduler.fit import fits
+from respread.planning.scheduler.view import View
 from tests.planning.builders import (
     NOW,
     hard,
@@ -55,6 +57,36 @@ def test_min_domains_is_named_where_it_keeps_a_pod_pending():
     plan = plan_for(with_pending(zones(1, 1, shape=shape(spreads=(hard(ZONE, min_domains=3),)))))
     assert plan.reason is Reason.PODS_PENDING
     assert "minDomains 3, and nodes make 2" in plan.message and "whenSkewed" in plan.message
+
+
+def pending_in(*counts, min_domains=None, **fields):
+    own = shape(spreads=(hard(ZONE, min_domains=min_domains),), **fields)
+    return with_pending(zones(*counts, shape=own))
+
+
+A_OR_B = Selector.of({}, Requirement(ZONE, "In", ("a", "b")))
+
+
+@pytest.mark.parametrize(
+    ("cluster", "remedy"),
+    [
+        (pending_in(2, 1).with_volume("web-new-0", "a"), "Loosen"),
+        (pending_in(1, 0, affinity=(term(ZONE, "db"),)).with_workload("db", {"a1": 1}), "Loosen"),
+        (pending_in(1, 1, min_domains=3, node_selector=A_OR_B), "Lower minDomains"),
+        (pending_in(1, 1, min_domains=3).with_volume("web-new-0", "a"), "Lower minDomains"),
+    ],
+)
+def test_no_node_is_advised_in_a_zone_that_the_pending_pod_could_not_use(cluster, remedy):
+    message = plan_for(cluster).message
+    assert f". {remedy}" in message and "Add a node" not in message and "whenSkewed" in message
+    cluster.with_node("b2", "b").with_node("c1", "c")
+    assert not fits(View(cluster.snapshot), cluster.pod("web-new-0"), "b2")
+    assert not fits(View(cluster.snapshot), cluster.pod("web-new-0"), "c1")
+
+
+def test_one_is_if_a_rule_closes_only_some_of_the_emptiest_zones():
+    cluster = pending_in(1, 0, 0, anti_affinity=(term(ZONE, "db"),)).with_full("c1")
+    assert "Add a node there" in plan_for(cluster.with_workload("db", {"b1": 1})).message
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import islice
 from typing import NamedTuple
 
+from respread.model import marks
 from respread.model.group import Group
 from respread.model.objects import Node, Pod
 from respread.model.policy import WhenSkewed
@@ -16,6 +17,7 @@ from respread.planning.scheduler.topology import NodeCriteria, unavailable
 from respread.planning.scheduler.view import View
 from respread.planning.solver.in_flight import as_scheduled
 from respread.planning.solver.phrases import domains_named
+from respread.planning.solver.reach import Destination
 from respread.planning.workloads.protections import by_shared_claim
 
 _NODES_SAMPLED = 64
@@ -103,14 +105,40 @@ def _held_by_spread(view: View, pod: Pod, nodes: list[Node]) -> tuple[str, str]:
     key, least = skew.spread.topology_key, skew.minimum
     if skew.too_few_domains:
         cause = f"its own constraint on {key} has minDomains {skew.spread.min_domains}"
-        return f"{cause}, and nodes make {len(skew.domains)}", "add a node in another domain"
+        cause += f", and nodes make {len(skew.domains)}"
+        if barrier := _barrier(view, pod, Destination(key, (), skew.domains)):
+            return cause, f"lower minDomains, as {barrier} allows no other domain"
+        return cause, "add a node in another domain"
     emptiest = [domain for domain in sorted(skew.domains) if skew.counts.get(domain, 0) == least]
     found = _usual_refusal(view, pod, view.topology.domains(key).get(emptiest[0], []))
     cause = f"its own constraint on {key} sends it to {domains_named(key, emptiest)}"
     why = f" ({found[0].message})" if found else ""
     full = found and found[0].filter is Filter.RESOURCES
     remedy = "add a node or free room there" if full else "add a node there that takes it"
+    there = Destination(key, emptiest, skew.domains)
+    if _barrier(view, pod, there) or _closed_by_rules(view, pod, key, emptiest):
+        remedy = "loosen that constraint, as a new node there would not take it either"
     return f"{cause}, where it does not fit{why}", remedy
+
+
+def _barrier(view: View, pod: Pod, there: Destination) -> str | None:
+    """Names what would keep the pod off any node there."""
+    if there.ruled_out_by([NodeCriteria.of(pod.shape)]):
+        return "its node selector or affinity"
+    return "its volume" if there.out_of_reach(view.snapshot, pod) else None
+
+
+def _closed_by_rules(view: View, pod: Pod, key: str, domains: list[str]) -> bool:
+    """Whether a pod affinity or anti-affinity refuses each of these domains as a whole."""
+    filters, nodes = fit.filters(view, pod), view.topology.domains(key)
+    return key != marks.HOSTNAME and all(
+        any(
+            r.key == key
+            for node in nodes.get(domain, [])[:1]
+            for r in filters.refusals(node, spread=False)
+        )
+        for domain in domains
+    )
 
 
 def _usual_refusal(view: View, pod: Pod, nodes: list[Node]) -> tuple[Refusal, Node] | None:
