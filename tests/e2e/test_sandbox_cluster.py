@@ -17,6 +17,7 @@ from tests.e2e.kit import (
     wait_for,
 )
 from tests.e2e.kit.reset import reset
+from tests.e2e.risk_cases import priority_class
 
 
 def test_the_real_scheduler_spreads_a_deployment(cluster):
@@ -39,6 +40,32 @@ def test_a_placed_layout_may_break_a_hard_constraint(cluster, build):
     cluster.delete("pods", victim)
     cluster.wait_spread("web", {"a": 3, "b": 2, "c": 1})
     assert (recorder.dip, recorder.removed, len(recorder.created)) == (1, [name_of(victim)], 1)
+
+
+@pytest.mark.parametrize("build", [deployment, stateful_set])
+def test_placed_pods_follow_the_layout_by_name(cluster, build):
+    cluster.add_zones("abc")
+    web = build("web")
+    if build is stateful_set:
+        web["spec"]["podManagementPolicy"] = "Parallel"
+    cluster.place(web, {"c1": 3, "a1": 3, "b1": 3})
+    nodes = [node_of(each) for each in sorted(cluster.pods("web"), key=name_of)]
+    assert nodes == ["c1"] * 3 + ["a1"] * 3 + ["b1"] * 3
+
+
+def test_placed_pods_preempt_nothing(cluster):
+    cluster.add_node("a1", "a", cpu=1)
+    cluster.add_node("b1", "b", cpu=32)
+    cluster.nodes.taint("b1", "example.com/closed:NoSchedule")
+    cluster.apply(priority_class("urgent", 100))
+    cluster.place(deployment("batch", requests={"cpu": "1"}), {"a1": 1})
+    recorder = cluster.record("batch")
+    urgent = {"priorityClassName": "urgent"}
+    cluster.place(deployment("web", requests={"cpu": "1"}, pod_spec=urgent), {"b1": 30})
+    # The scheduler reaches this pod after those that were placed.
+    cluster.apply(deployment("last", 1))
+    cluster.wait_available("last")
+    assert recorder.removed == []
 
 
 def test_a_recorder_sees_no_dip_in_a_scale_up(cluster):

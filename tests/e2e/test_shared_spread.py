@@ -6,11 +6,12 @@ from tests.e2e.kit.moves import wait_steps, wait_told
 
 
 def test_no_pod_is_evicted_while_another_groups_surge_fills_the_zone(cluster, operator):
-    cluster.add_zones({"a": 2, "b": 1})
+    cluster.add_zones("ab", nodes=2)
+    layout = {"a1": 2, "b1": 1, "b2": 1}  # The only move is from a1 to a2.
     both = {"matchExpressions": [{"key": "app", "operator": "In", "values": ["web", "cart"]}]}
     web = deployment(hard=ZONE, spread={"labelSelector": both}, strategy=rolling(1, 1))
-    cluster.place(web, {"a1": 2, "b1": 2})
-    cluster.place(deployment("cart"), {"a1": 2, "b1": 2})
+    cluster.place(web, layout)
+    cluster.place(deployment("cart"), layout)
     seen = cluster.record()
     hosts = [{"topologyKey": HOST}]
     cluster.hold_readiness()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from respread.sandbox.api import Api, Object
 from respread.sandbox.control_plane import Sandbox
-from respread.sandbox.objects import is_terminating, node_of
+from respread.sandbox.objects import is_terminating
 from respread.sandbox.waiting import wait_for
 
 
@@ -19,8 +19,8 @@ def place(
     """Create the workload with `layout` pods per node, and wait until they are available.
 
     The layout sets `replicas`, and may break any constraint. The real controller makes the pods
-    from the unchanged template; they are bound while the scheduler is frozen. A StatefulSet's
-    ordinals follow the layout's order.
+    from the unchanged template; they are bound while the scheduler is frozen. The pods' names
+    follow the layout's order.
     """
     api = sandbox.api
     targets = [node for node, count in layout.items() for _ in range(count)]
@@ -34,13 +34,16 @@ def place(
         return api.list("pods", namespace, labels=selector, fields="spec.nodeName=")
 
     def bind_new_pods() -> bool:
-        new = [pod for pod in pods() if pod["metadata"]["uid"] not in others]
+        new = [p for p in pods() if p["metadata"]["uid"] not in others and not is_terminating(p)]
+        if len(new) < len(targets) and not _makes_one_at_a_time(created):
+            return False
         new.sort(key=lambda pod: (len(pod["metadata"]["name"]), pod["metadata"]["name"]))
         for pod in new[: len(targets)]:
-            if not node_of(pod) and not is_terminating(pod):
-                bind(api, pod, targets.pop(0))
+            bind(api, pod, targets.pop(0))
+            priorities.add(pod["spec"]["priority"])
         return not targets
 
+    priorities: set[int] = set()
     others = {pod["metadata"]["uid"] for pod in pods()}
     sandbox.scheduler.freeze()
     try:
@@ -51,9 +54,21 @@ def place(
             60 + len(targets),
             describe=lambda: api.get(workload["kind"], name, namespace).get("status"),
         )
+        if priorities and _runs_below(api, max(priorities)):
+            # Thawed, it would first see the pods unbound, and could preempt for them.
+            sandbox.scheduler.kill()
+            sandbox.scheduler.start()
     finally:
         sandbox.scheduler.thaw()
     return wait_available(api, workload["kind"], name, namespace) if wait else created
+
+
+def _makes_one_at_a_time(workload: Object) -> bool:
+    return bool(workload["spec"].get("podManagementPolicy") == "OrderedReady")
+
+
+def _runs_below(api: Api, priority: int) -> bool:
+    return any(pod["spec"]["priority"] < priority for pod in api.list("pods"))
 
 
 def bind(api: Api, pod: Object, node: str) -> None:
