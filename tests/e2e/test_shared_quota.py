@@ -3,10 +3,11 @@
 import pytest
 
 from respread.sandbox.builders import deployment, policy, rolling
-from respread.sandbox.objects import is_terminating
+from respread.sandbox.objects import ZONE, is_terminating
 from respread.sandbox.waiting import wait_for
 from tests.e2e.kit.moves import names, quota, wait_told
 from tests.e2e.kit.outcomes import settle, steering_of_moves
+from tests.e2e.kit.readers import wait_placeholders
 
 SCOPES = pytest.mark.parametrize(
     "scope", [{}, {"scopes": ["NotTerminating"]}], ids=["plain", "scoped"]
@@ -51,3 +52,30 @@ def test_status_names_a_terminating_pod_that_keeps_the_quota(cluster, operator, 
     cluster.release_termination()
     settle(cluster, [1, 1])
     assert strategies(operator) == {"Surge"}
+
+
+@pytest.mark.parametrize(
+    ("apps", "layout", "spare"),
+    [(["web"], [3, 3], 1), (["web"], [3, 3], 2), (["web", "cart", "stock"], [2, 1], 2)],
+    ids=["room for one", "room for two", "three workloads"],
+)
+def test_no_pod_is_evicted_because_placeholders_fill_the_quota(
+    cluster, operator, apps, layout, spare
+):
+    cluster.add_zones("ab")
+    for app in apps:
+        workload = deployment(app, strategy=rolling(1, 1), requests={"cpu": "1"})
+        cluster.place(workload, dict(zip(["a1", "b1"], layout, strict=True)))
+    pods = len(apps) * sum(layout)
+    quota(cluster, pods + spare)
+    seen = [cluster.record(app) for app in apps]
+    zones = [{"topologyKey": ZONE, "domains": ["a", "b", "c"]}]
+    cluster.apply(policy(selector={}, constraints=zones, prewarm={"mode": "OnDemand"}))
+    wait_placeholders(cluster, "c" * spare)
+    cluster.add_node("c1", "c", cpu=pods // 3)
+    even = [sum(layout) // 3] * 3
+    for app in apps:
+        cluster.wait_spread(app, even)
+    settle(cluster, even)
+    assert strategies(operator) == {"Surge"}
+    assert [each.dip for each in seen] == [0] * len(apps)

@@ -18,12 +18,13 @@ from respread.planning.desired_state import DesiredState, desired_state
 from respread.planning.moves import busy, guards, slots
 from respread.planning.moves.advice import move_advice
 from respread.planning.moves.avoidance import avoiding_failed_targets
-from respread.planning.moves.blockers import MoveBlocker, sentence
+from respread.planning.moves.blockers import MoveBlocker, sentence, some
 from respread.planning.moves.contention import closed_target
 from respread.planning.moves.drains import awaited_evictions, ends_of_marks, without_draining_pods
 from respread.planning.moves.evacuees import Drain, drain_of, may_mend_the_skew, with_drain
 from respread.planning.moves.methods import METHODS, Method
 from respread.planning.moves.next_move import NextMove, allows_another_move, first_move
+from respread.planning.moves.placeholder_quota import leaving_quota_for, to_remove_before
 from respread.planning.moves.steering import choose_steering
 from respread.planning.moves.windows import window_state
 from respread.planning.solver.group_state import GroupState
@@ -104,10 +105,14 @@ def evaluate(state: GroupState, pods_of: Mapping[str, Sequence[Pod]]) -> Evaluat
     stuck = not state.in_flight and bool(holds or next_move.stuck)
     if not state.in_flight:
         holds += next_move.holds
+    desired = desired_state(state, solution)
+    if surge and desired.placeholders and (not next_move.obstacle or next_move.obstacle.passing):
+        fewer = leaving_quota_for(state, next_move.move, desired.placeholders)
+        desired = replace(desired, placeholders=fewer)
     return Evaluation(
         state=state,
         solution=solution,
-        desired=desired_state(state, solution),
+        desired=desired,
         method=method,
         next_move=next_move,
         holds=tuple(holds),
@@ -175,6 +180,12 @@ def assemble(evaluation: Evaluation, fleet: FleetState) -> GroupPlan:
         and not (holds or next_move.holds)
         and allows_another_move(state, solution, next_move.move.strategy)
     )
+    surge = next_move.move if next_move and next_move.move.strategy is Strategy.SURGE else None
+    if may_move and surge and (going := to_remove_before(state, surge)):
+        cause = f"the next surge needs the quota that placeholders use; removing {some(going)}"
+        may_move, holds = False, [MoveBlocker(Reason.PREWARMING, cause)]
+        kept = tuple(each for each in desired.placeholders if each.name not in going)
+        desired = replace(desired, placeholders=kept)
     needed = solution.blockers or solution.pending  # `Always` makes them in any case
     would_prewarm = needed and any(not each.exists for each in desired.placeholders)
     if not next_move and (desired.bindings or would_prewarm):

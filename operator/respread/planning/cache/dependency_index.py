@@ -125,7 +125,8 @@ def topics_of(evaluation: Evaluation, plan: GroupPlan, reads: ReservationReads) 
         move = evaluation.next_move
         refused = state.holding([record.surge_refused for record in state.records])
         under_quota = namespace in snapshot.quotas or refused
-        recounts_quota = under_quota and (move is None or move.obstacle)
+        prewarms = state.group.policy.spec.prewarm.mode is not PrewarmMode.NEVER
+        recounts_quota = under_quota and (move is None or move.obstacle or prewarms)
         misplaced = move and (move.avoided or (move.obstacle and move.obstacle.placement))
         if under_quota or misplaced:
             topics.add(("records", namespace))

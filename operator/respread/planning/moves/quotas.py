@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -32,11 +32,20 @@ def quota_refusal(snapshot: Snapshot, pod: Pod) -> str | None:
     return None
 
 
-def quota_will_clear(snapshot: Snapshot, pod: Pod) -> bool:
-    """Whether there is room once the pods that are leaving have gone, and the quotas know it."""
-    use, needs = _use(snapshot, pod.namespace), quota_usage(pod)
+def quota_will_clear(
+    snapshot: Snapshot, pod: Pod, *, without: Iterable[Pod] = (), beside: Iterable[Pod] = ()
+) -> bool:
+    """Whether there is room once the pods that are leaving have gone, and the quotas know it.
+
+    The pods `without` are taken to go as well, and those `beside` to be added.
+    """
+    use, needs, change = _use(snapshot, pod.namespace), quota_usage(pod), Counter[str]()
+    for other in without:
+        change.subtract(quota_usage(other))
+    for other in beside:
+        change.update(quota_usage(other))
     return not any(
-        _refusal(quota, {name: use.settled(quota, name, quota.used) for name in needs}, needs)
+        _refusal(quota, {n: use.settled(quota, n, quota.used) + change[n] for n in needs}, needs)
         for quota in snapshot.quotas.on(pod.namespace).values()
     )
 
@@ -60,11 +69,16 @@ def leaving_pods(snapshot: Snapshot, namespace: str) -> list[str]:
     return _use(snapshot, namespace).leaving
 
 
+def live_placeholders(snapshot: Snapshot, namespace: str) -> list[Pod]:
+    return _use(snapshot, namespace).placeholders
+
+
 class _Use(NamedTuple):
     lasting: Counter[str]  # once the moves in flight have ended, and terminating pods have gone
     change: Counter[str]  # from now until then
     stranded: Counter[str]  # the part of `lasting` that is terminating on NotReady nodes
     leaving: list[str]
+    placeholders: list[Pod]  # those in `lasting` that are not terminating
 
     def settled(self, quota: Quota | None, name: str, used: Mapping[str, int]) -> int:
         """Returns what the quota will count of a resource, given what it counts now."""
@@ -96,7 +110,7 @@ def _recount(snapshot: Snapshot, namespace: str, staying: str = "") -> _Use:
     records = snapshot.records.on(namespace).values()
     moves = {move.pod_uid: move for record in records for move in record.moves}
     unmade = _unmade(snapshot, namespace, staying)
-    use = _Use(lasting=unmade, change=unmade.copy(), stranded=Counter(), leaving=[])
+    use = _Use(unmade, change=unmade.copy(), stranded=Counter(), leaving=[], placeholders=[])
     for pod in snapshot.pods.on(namespace).values():
         if pod.finished:
             use.lasting["count/pods"] += 1
@@ -109,6 +123,8 @@ def _recount(snapshot: Snapshot, namespace: str, staying: str = "") -> _Use:
             use.lasting.update(usage)
             if pod.terminating:
                 use.stranded.update(usage)
+            elif pod.placeholder:
+                use.placeholders.append(pod)
     return use
 
 

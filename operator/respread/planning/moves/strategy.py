@@ -16,6 +16,7 @@ from respread.planning.moves.hpa_obstacles import (
     hpa_obstacle,
     hpa_wait,
 )
+from respread.planning.moves.placeholder_quota import filling_the_quota, removable
 from respread.planning.moves.quotas import leaving_pods, quota_refusal, quota_will_clear
 from respread.planning.moves.scheduler_views import stages
 from respread.planning.scheduler import fit
@@ -131,13 +132,8 @@ def _by_pod(state: GroupState, pod: Pod) -> SurgeObstacle | None:
 
 
 def _by_admission(state: GroupState, new: Pod) -> SurgeObstacle | None:
-    if refusal := quota_refusal(state.snapshot, new):
-        return SurgeObstacle(
-            refusal,
-            "raise the quota",
-            passing=quota_will_clear(state.snapshot, new),
-            awaited=_awaited_by_quota(state),
-        )
+    if obstacle := _by_quota(state, new):
+        return obstacle
     if hold := state.holding([record.surge_refused for record in state.records]):
         return SurgeObstacle(
             f"the API server refused an extra pod ({hold.cause})",
@@ -147,6 +143,18 @@ def _by_admission(state: GroupState, new: Pod) -> SurgeObstacle | None:
             awaited=_awaited_by_quota(state),
         )
     return None
+
+
+def _by_quota(state: GroupState, new: Pod) -> SurgeObstacle | None:
+    if not (refusal := quota_refusal(state.snapshot, new)):
+        return None
+    if not (placeholders := filling_the_quota(state, new)):
+        passing, awaited = quota_will_clear(state.snapshot, new), _awaited_by_quota(state)
+    elif removable(state):
+        return None  # The group removes them once nothing else holds the move.
+    else:
+        passing, awaited = True, f"{some(pod.name for pod in placeholders)} to go"
+    return SurgeObstacle(refusal, "raise the quota", passing=passing, awaited=awaited)
 
 
 def _awaited_by_quota(state: GroupState) -> str:
