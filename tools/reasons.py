@@ -43,8 +43,8 @@ ADVICE = {
         "Wait. To go faster, raise `rebalance.maxConcurrent`. To stop it, uncordon the node.",
     ),
     Reason.PREWARMING: Advice(
-        "Placeholder pods are asking for room in a domain that is missing or full, or another "
-        "pod competes for the next move's target.",
+        "Placeholder pods are asking for room in a domain that is missing or full, another "
+        "pod competes for the next move's target, or a placeholder is giving its quota to a surge.",
         "Wait for the autoscaler to add a node. If none comes, describe the placeholder: its "
         "Events say why. If the message names a node that takes no pods, bring that back.",
     ),
