@@ -1,10 +1,13 @@
 """Surges that take turns at a quota with room for one extra pod."""
 
+import time
+
 import pytest
 
 from respread.sandbox.builders import deployment, policy, rolling
 from respread.sandbox.objects import ZONE, is_terminating
 from respread.sandbox.waiting import wait_for
+from respread.sandbox.webhook import add_sidecar
 from tests.e2e.kit.moves import names, quota, wait_told
 from tests.e2e.kit.outcomes import settle, steering_of_moves
 from tests.e2e.kit.readers import wait_placeholders
@@ -79,3 +82,24 @@ def test_no_pod_is_evicted_because_placeholders_fill_the_quota(
     settle(cluster, even)
     assert strategies(operator) == {"Surge"}
     assert [each.dip for each in seen] == [0] * len(apps)
+
+
+def test_no_placeholder_takes_the_quota_of_a_surge_that_has_begun(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.place(deployment(strategy=rolling(1, 1)), {"a1": 3})
+    quota(cluster, 4)
+    cluster.add_webhook(on_create=lambda pod: time.sleep("app" in pod["metadata"]["labels"]))
+    zones = [{"topologyKey": ZONE, "domains": ["a", "b", "c"]}]
+    cluster.apply(policy(constraints=zones, prewarm={"mode": "OnDemand"}))
+    cluster.wait_spread("web", [2, 1])
+    assert strategies(operator) == {"Surge"}
+
+
+def test_a_placeholder_that_admission_enlarges_causes_no_eviction(cluster, operator):
+    cluster.add_zones("ab")
+    cluster.add_webhook(on_create=add_sidecar({"cpu": "100m"}))
+    cluster.place(deployment(strategy=rolling(1, 1), requests={"cpu": "100m"}), {"a1": 6})
+    quota(cluster, 0, hard={"requests.cpu": "1600m"})
+    cluster.apply(policy(constraints=[ZONE], prewarm={"mode": "Always"}))
+    cluster.wait_spread("web", [3, 3])
+    assert strategies(operator) == {"Surge"}

@@ -7,7 +7,8 @@ from respread.model import marks
 from respread.model.objects import Owner
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
-from tests.planning.builders import plan_for, zones
+from respread.model.records import Step
+from tests.planning.builders import NOW, plan_for, zones
 from tests.planning.test_fleet import WEB, following
 from tests.planning.test_strategy import strategy, with_quota
 from tests.planning.warming import names, node_arrives, present, reconcile, wanted, warming
@@ -111,3 +112,20 @@ def test_a_group_that_waits_for_anothers_gives_up_its_own():
     cluster, _ = full()
     plan = plan_for(counted(with_anothers(cluster), 7))
     assert (plan.reason, plan.placeholders) == (Reason.PREWARMING, ())
+
+
+def test_none_is_made_from_when_any_surge_may_start_until_it_has_its_pod():
+    cluster = zones(2, 0).with_rebalance(stabilization="0s")
+    fleet, move = following(cluster), plan_for(cluster).moves[0]
+    assert not fleet.races_a_surge(cluster.namespace, NOW)
+    counted(cluster, 3)
+    assert fleet.races_a_surge(cluster.namespace, NOW)
+    cluster.starting(move, step=Step.STARTING)
+    assert fleet.races_a_surge(cluster.namespace, NOW)
+    cluster.with_record(moves=()).starting(move, step=Step.PLACING)
+    assert not fleet.races_a_surge(cluster.namespace, NOW)
+
+
+def test_none_is_made_until_the_quota_has_room_for_the_surge():
+    cluster = with_quota(warming(zones(4, 0), "Always"), hard=6, used=6)
+    assert not wanted(cluster)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from respread.model.keys import GroupKey, PolicyKey
 from respread.model.plan import GroupPlan, Order, Placeholder, PolicyPlan
-from respread.model.policy import Policy
+from respread.model.policy import Policy, Strategy
 from respread.model.reasons import Reason
 from respread.model.records import Move, Record
 from respread.model.settings import Settings
@@ -24,7 +24,7 @@ from respread.planning.cache.entries import Entry, GroupPlanner, PlanResult
 from respread.planning.cache.plan_cache import PlanCache
 from respread.planning.cache.plan_queue import PlanKey
 from respread.planning.cache.ranked_reservations import Rank
-from respread.planning.moves.contention import races_a_move
+from respread.planning.moves.contention import races_a_move, surge_is_starting
 from respread.planning.scheduler.topology import deleting_taint, unavailable
 from respread.planning.scheduler.view import View
 from respread.planning.solver.group_state import no_worse
@@ -253,6 +253,19 @@ class Fleet:
         planner = self._planner
         reserved = View(self._snapshot, planner.topology, planner.reservations.total)
         return races_a_move(placeholder, reserved, planner.in_flight, now)
+
+    def races_a_surge(self, namespace: str, now: float) -> bool:
+        """Whether a new placeholder could take quota that any group's surge is about to need.
+
+        Its size is no guide, since a LimitRange or a webhook may add to it.
+        """
+        if namespace not in self._snapshot.quotas:
+            return False
+        waiting = self._cache.waiting.in_line().items()
+        plans = (entry.plan for key, entry in waiting if key.namespace == namespace)
+        return surge_is_starting(self._snapshot, namespace, now) or any(
+            plan.may_move and plan.moves[0].strategy is Strategy.SURGE for plan in plans
+        )
 
     def _should_report(self, policy: PolicyKey, now: float) -> bool:
         """Whether to report a changed policy in this step. Large ones are reported in batches."""

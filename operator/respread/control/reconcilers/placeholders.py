@@ -138,7 +138,8 @@ class PlaceholderReconciler:
             check()
             if not self._still_lacks(plan.namespace, group, placeholder):
                 continue
-            if context.fleet.races_a_move(placeholder, context.clock()):
+            fleet, now = context.fleet, context.clock()
+            if fleet.races_a_move(placeholder, now) or fleet.races_a_surge(plan.namespace, now):
                 put_off = True
                 continue
             with context.target_locks.creating(placeholder):

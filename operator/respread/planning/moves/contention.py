@@ -134,6 +134,15 @@ def races_a_move(
     return False
 
 
+def surge_is_starting(snapshot: Snapshot, namespace: str, now: float) -> bool:
+    """Whether a surge in the namespace may not have its extra pod yet."""
+    moves = (each for record in snapshot.records.on(namespace).values() for each in record.moves)
+    return any(
+        move.step is Step.STARTING and move.strategy is Strategy.SURGE
+        for move in _being_placed(moves, now)
+    )
+
+
 def _unbound_for(snapshot: Snapshot, node: Node) -> Iterator[Pod]:
     for pod in snapshot.unbound_placeholders.every():
         if pod.live and not pod.gates and pod.shape.node_selector.matches(node.labels):

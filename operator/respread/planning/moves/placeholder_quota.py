@@ -56,6 +56,8 @@ def leaving_quota_for(
     if namespace not in snapshot.quotas:
         return tuple(placeholders)
     new = successor(snapshot, state.pod(surge.pod))
+    if quota_refusal(snapshot, new):  # One that has just made way must not come back.
+        return tuple(each for each in placeholders if each.exists)
     kept: list[Placeholder] = []
     added: list[Pod] = []
     for each in placeholders:
