@@ -10,6 +10,7 @@ from respread.model.reasons import Reason
 from respread.model.records import Step
 from tests.planning.builders import NOW, plan_for, zones
 from tests.planning.test_fleet import WEB, following
+from tests.planning.test_quota_wait import clears
 from tests.planning.test_strategy import strategy, with_quota
 from tests.planning.warming import names, node_arrives, present, reconcile, wanted, warming
 
@@ -129,3 +130,10 @@ def test_none_is_made_from_when_any_surge_may_start_until_it_has_its_pod():
 def test_none_is_made_until_the_quota_has_room_for_the_surge():
     cluster = with_quota(warming(zones(4, 0), "Always"), hard=6, used=6)
     assert not wanted(cluster)
+
+
+def test_a_refusal_that_placeholders_caused_passes_if_a_plan_can_see_why():
+    cluster, hard = full()
+    assert clears(cluster, used=hard, hard=hard)
+    assert not clears(counted(cluster, 6), used=hard, hard=6)
+    assert not clears(with_quota(cluster, hard=hard, used=hard, scoped=True), used=hard, hard=hard)

@@ -12,6 +12,7 @@ from respread.model.shape import Requests
 from respread.model.snapshot import Snapshot
 from respread.model.units import amount, spelled
 from respread.planning.workloads.recognition import replacement_of
+from respread.planning.workloads.replacement import successor
 
 _LIST = r"[^\s=,]+=[0-9]\w*(?:,[^\s=,]+=[0-9]\w*)*"
 _EXCEEDED = re.compile(
@@ -58,8 +59,13 @@ def refusal_will_clear(snapshot: Snapshot, old: Pod, refusal: str) -> bool:
     use = _recount(snapshot, old.namespace, staying=old.uid)
     quota = snapshot.quotas.find(old.namespace, found["quota"])
     requested, used, limited = map(_amounts, found.group("requested", "used", "limited"))
+    freed = Counter[str]()
+    # If plans see the shortage too, they decide whether placeholders make way.
+    if quota and not quota.scoped and not quota_will_clear(snapshot, successor(snapshot, old)):
+        for pod in use.placeholders:
+            freed.update(quota_usage(pod))
     return all(
-        use.settled(quota, name, used) + need <= limited.get(name, 0)
+        use.settled(quota, name, used) - freed[name] + need <= limited.get(name, 0)
         for name, need in requested.items()
     )
 
