@@ -137,3 +137,11 @@ def test_a_refusal_that_placeholders_caused_passes_if_a_plan_can_see_why():
     assert clears(cluster, used=hard, hard=hard)
     assert not clears(counted(cluster, 6), used=hard, hard=6)
     assert not clears(with_quota(cluster, hard=hard, used=hard, scoped=True), used=hard, hard=hard)
+
+
+def test_a_group_that_waits_for_a_colocated_ones_placeholder_lets_it_go_first():
+    cluster = node_arrives(reconcile(warming(zones(2, 1))), "c1", room=4)
+    cluster.with_workload("api", {"a1": 3})
+    counted(cluster.changing_policy(selector={}, colocate={"topologyKey": marks.ZONE}), 7)
+    assert plan_for(cluster, group="Deployment/api").reason is Reason.WORKLOAD_BUSY
+    assert "removing" in plan_for(cluster, group=WEB).message

@@ -26,6 +26,7 @@ class SurgeObstacle(Struct, frozen=True):
     placement: bool = False  # another pod or target might not meet it
     until: float | None = None
     awaited: str = "old pods to go"  # what ends it, if it is passing
+    slow: bool = False  # passing, but only when another group gets to move
 
 
 def some(names: Iterable[str], most: int = _NAMES_SHOWN) -> str:

@@ -42,7 +42,8 @@ class NextMove(Struct, frozen=True, kw_only=True):
 
     @property
     def stuck(self) -> bool:
-        return any(held.reason not in _BRIEF for held in self.holds)
+        slow = self.obstacle is not None and self.obstacle.slow
+        return slow or any(held.reason not in _BRIEF for held in self.holds)
 
     @property
     def preference(self) -> int:

@@ -150,11 +150,11 @@ def _by_quota(state: GroupState, new: Pod) -> SurgeObstacle | None:
         return None
     if not (placeholders := filling_the_quota(state, new)):
         passing, awaited = quota_will_clear(state.snapshot, new), _awaited_by_quota(state)
-    elif removable(state):
+        return SurgeObstacle(refusal, "raise the quota", passing=passing, awaited=awaited)
+    if removable(state):
         return None  # The group removes them once nothing else holds the move.
-    else:
-        passing, awaited = True, f"{some(pod.name for pod in placeholders)} to go"
-    return SurgeObstacle(refusal, "raise the quota", passing=passing, awaited=awaited)
+    awaited = f"{some(pod.name for pod in placeholders)} to go"
+    return SurgeObstacle(refusal, "raise the quota", passing=True, awaited=awaited, slow=True)
 
 
 def _awaited_by_quota(state: GroupState) -> str:
