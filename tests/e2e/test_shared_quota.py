@@ -85,10 +85,14 @@ def test_no_pod_is_evicted_because_placeholders_fill_the_quota(
 
 
 def test_no_placeholder_takes_the_quota_of_a_surge_that_has_begun(cluster, operator):
+    def slow_for_the_workload(pod):
+        if "app" in pod["metadata"]["labels"]:
+            time.sleep(1)  # A placeholder would reach the quota first.
+
     cluster.add_zones("ab")
     cluster.place(deployment(strategy=rolling(1, 1)), {"a1": 3})
     quota(cluster, 4)
-    cluster.add_webhook(on_create=lambda pod: time.sleep("app" in pod["metadata"]["labels"]))
+    cluster.add_webhook(on_create=slow_for_the_workload)
     zones = [{"topologyKey": ZONE, "domains": ["a", "b", "c"]}]
     cluster.apply(policy(constraints=zones, prewarm={"mode": "OnDemand"}))
     cluster.wait_spread("web", [2, 1])

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from respread.model import marks
 from respread.model.objects import Owner
+from respread.model.plan import PlannedMove
 from respread.model.policy import Strategy
 from respread.model.reasons import Reason
 from respread.model.records import Step
@@ -145,3 +146,16 @@ def test_a_group_that_waits_for_a_colocated_ones_placeholder_lets_it_go_first():
     counted(cluster.changing_policy(selector={}, colocate={"topologyKey": marks.ZONE}), 7)
     assert plan_for(cluster, group="Deployment/api").reason is Reason.WORKLOAD_BUSY
     assert "removing" in plan_for(cluster, group=WEB).message
+
+
+def test_they_go_while_the_slots_are_full_so_that_the_group_can_wait_in_line():
+    cluster, hard = full()
+    cluster.with_rebalance(stabilization="0s")
+    cluster.settings = replace(cluster.settings, max_in_flight=1)
+    carts = cluster.with_workload("cart", {"a1": 2}).pods("cart")
+    move = PlannedMove(pod=carts[0].name, source="a1", target="b1")
+    cluster.starting(move, Strategy.EVICT, Step.WARMING, policy="cart").remove(carts[0])
+    assert len(removed(counted(cluster, hard + 2))) == 1
+    fleet = following(counted(reconcile(cluster), hard + 2))
+    assert fleet.group_plan(cluster.namespace, WEB).reason is Reason.RATE_LIMITED
+    assert (cluster.namespace, WEB) in fleet.wanting_slots()

@@ -49,6 +49,9 @@ class FleetState(Struct, frozen=True, kw_only=True):
     in_flight: Sequence[Move]  # of all groups
     behind: str | None = None  # a sibling under `colocate` whose moves come first
 
+    def with_a_slot(self) -> "FleetState":
+        return replace(self, slots=self.slots._replace(moves=1))
+
 
 class Evaluation(Struct, frozen=True, kw_only=True):
     """A group's moves, and all that holds them back for reasons of the group's own."""
@@ -180,8 +183,7 @@ def assemble(evaluation: Evaluation, fleet: FleetState) -> GroupPlan:
         and not (holds or next_move.holds)
         and allows_another_move(state, solution, next_move.move.strategy)
     )
-    surge = next_move.move if next_move and next_move.move.strategy is Strategy.SURGE else None
-    if may_move and surge and (going := to_remove_before(state, surge)):
+    if going := _placeholders_to_remove(evaluation, fleet):
         cause = f"the next surge needs the quota that placeholders use; removing {some(going)}"
         may_move, holds = False, [MoveBlocker(Reason.PREWARMING, cause)]
         kept = tuple(each for each in desired.placeholders if each.name not in going)
@@ -271,6 +273,22 @@ def order_for(evaluation: Evaluation, next_move: NextMove) -> Order:
         min_ready=busy.min_ready(state, member),
         evacuation=state.evacuating,
     )
+
+
+def _placeholders_to_remove(evaluation: Evaluation, fleet: FleetState) -> list[str]:
+    """Names those that must give their quota to the next move, once it is due."""
+    state, next_move = evaluation.state, evaluation.next_move
+    if not next_move or next_move.move.strategy is not Strategy.SURGE:
+        return []
+    if (
+        evaluation.holds
+        or next_move.holds
+        or not (going := to_remove_before(state, next_move.move))
+    ):
+        return []
+    # A full --max-in-flight is not waited for: the group joins that line only once they have gone.
+    due = allows_another_move(state, evaluation.solution, Strategy.SURGE)
+    return going if due and not any(_fleet_blockers(evaluation, fleet.with_a_slot())) else []
 
 
 def _fleet_blockers(evaluation: Evaluation, fleet: FleetState) -> Iterator[MoveBlocker]:

@@ -235,8 +235,7 @@ class GroupPlanner:
 def _lacks_only_a_slot(evaluation: Evaluation, fleet: FleetState) -> bool:
     if fleet.slots.moves > 0 or evaluation.holds or not evaluation.next_move:
         return False
-    with_a_slot = replace(fleet, slots=fleet.slots._replace(moves=1))
-    return group_plan.assemble(evaluation, with_a_slot).may_move
+    return group_plan.assemble(evaluation, fleet.with_a_slot()).may_move
 
 
 def _goes_first(sibling: Entry, rank: Rank) -> bool:
