@@ -1,8 +1,8 @@
 # Needs only Python 3.11 or later. Each target installs what it needs into $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
-# Each test worker runs a control plane of its own.
-WORKERS ?= 3
+# Each test worker runs a control plane of its own. Tests often wait, so four fill two cores.
+WORKERS ?= 4
 # The long soak injects FAULTS for each of its SEEDS.
 SEEDS ?= 1 2 3 4 5 6 7 8
 FAULTS ?= 130
