@@ -142,16 +142,25 @@ class Cluster:
         counts = Counter(domain_of.get(node_of(pod)) for pod in self.pods(app) if is_counted(pod))
         return {domain: counts[domain] for domain in sorted(set(domain_of.values()) - {None})}
 
-    def wait_spread(self, app, expected, key=ZONE, timeout=60):
-        """`expected` is what `spread` returns, or just its counts in any order."""
+    def wait_spread(self, app, expected, key=ZONE, timeout=None):
+        """`expected` is what `spread` returns, or just its counts in any order.
 
-        def reached():
-            counts = self.spread(app, key)
+        With no `timeout`, each step has a minute: many moves take long on a busy machine.
+        """
+        seen = []
+
+        def reached(counts):
             if isinstance(expected, dict):
                 return counts == expected
             return sorted(counts.values()) == sorted(expected)
 
-        wait_for(reached, f"{app} at {expected}", timeout, describe=lambda: self.spread(app, key))
+        def advanced():
+            counts = self.spread(app, key)
+            return counts if reached(counts) or (timeout is None and counts not in seen) else None
+
+        what, describe = f"{app} at {expected}", lambda: self.spread(app, key)
+        while not reached(counts := wait_for(advanced, what, timeout or 60, describe=describe)):
+            seen.append(counts)
 
     def record(self, app="web"):
         """Start a `Recorder` of the app's pods, which runs until the test ends."""
