@@ -68,6 +68,19 @@ def test_placed_pods_preempt_nothing(cluster):
     assert recorder.removed == []
 
 
+def test_the_scheduler_knows_the_host_ports_of_placed_pods(cluster):
+    cluster.add_zones("a", nodes=20)
+    ports = {"ports": [{"containerPort": 80, "hostPort": 80}]}
+    cluster.place(deployment("web", container=ports), {f"a{n}": 1 for n in range(1, 21)})
+    cluster.apply(deployment("late", 1, container=ports))
+
+    def decided():
+        return [condition(each, "PodScheduled").get("status") for each in cluster.pods("late")]
+
+    wait_for(lambda: any(decided()), "the scheduler's answer")
+    assert decided() == ["False"]
+
+
 def test_a_recorder_sees_no_dip_in_a_scale_up(cluster):
     cluster.add_node("a1", "a")
     cluster.place(deployment("web"), {"a1": 2})

@@ -40,10 +40,10 @@ def place(
         new.sort(key=lambda pod: (len(pod["metadata"]["name"]), pod["metadata"]["name"]))
         for pod in new[: len(targets)]:
             bind(api, pod, targets.pop(0))
-            priorities.add(pod["spec"]["priority"])
+            placed.append(pod)
         return not targets
 
-    priorities: set[int] = set()
+    placed: list[Object] = []
     others = {pod["metadata"]["uid"] for pod in pods()}
     sandbox.scheduler.freeze()
     try:
@@ -54,8 +54,9 @@ def place(
             60 + len(targets),
             describe=lambda: api.get(workload["kind"], name, namespace).get("status"),
         )
-        if priorities and _runs_below(api, max(priorities)):
-            # Thawed, it would first see the pods unbound, and could preempt for them.
+        if any(map(_has_host_port, placed)) or _outranks_another(api, placed):
+            # Thawed, it would first see the pods unbound. It could preempt for them, or assume
+            # one on another node and then forget a host port that is in use there.
             sandbox.scheduler.kill()
             sandbox.scheduler.start()
     finally:
@@ -67,8 +68,16 @@ def _makes_one_at_a_time(workload: Object) -> bool:
     return bool(workload["spec"].get("podManagementPolicy") == "OrderedReady")
 
 
-def _runs_below(api: Api, priority: int) -> bool:
-    return any(pod["spec"]["priority"] < priority for pod in api.list("pods"))
+def _has_host_port(pod: Object) -> bool:
+    containers = (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ()))
+    return any(port.get("hostPort") for each in containers for port in each.get("ports", ()))
+
+
+def _outranks_another(api: Api, placed: list[Object]) -> bool:
+    if not placed:
+        return False
+    highest = max(pod["spec"]["priority"] for pod in placed)
+    return any(pod["spec"]["priority"] < highest for pod in api.list("pods"))
 
 
 def bind(api: Api, pod: Object, node: str) -> None:
