@@ -23,9 +23,9 @@ def counted(cluster, hard):
     return with_quota(cluster, hard=hard, used=len(cluster.snapshot.pods.on(cluster.namespace)))
 
 
-def full(mode="OnDemand", room=2):
+def full(mode="OnDemand"):
     """3/3/0 with a new node in zone c, and a quota that the placeholders fill."""
-    cluster = node_arrives(reconcile(warming(zones(3, 3), mode)), "c1", room=room)
+    cluster = node_arrives(reconcile(warming(zones(3, 3), mode)), "c1", room=2)
     for zone in "ab" if mode == "Always" else "":
         node_arrives(cluster, f"{zone}9")
     hard = 6 + len(present(cluster))

@@ -280,11 +280,9 @@ def _placeholders_to_remove(evaluation: Evaluation, fleet: FleetState) -> list[s
     state, next_move = evaluation.state, evaluation.next_move
     if not next_move or next_move.move.strategy is not Strategy.SURGE:
         return []
-    if (
-        evaluation.holds
-        or next_move.holds
-        or not (going := to_remove_before(state, next_move.move))
-    ):
+    if evaluation.holds or next_move.holds:
+        return []
+    if not (going := to_remove_before(state, next_move.move)):
         return []
     # A full --max-in-flight is not waited for: the group joins that line only once they have gone.
     due = allows_another_move(state, evaluation.solution, Strategy.SURGE)

@@ -6,7 +6,7 @@ from respread.model.objects import Pod
 from respread.model.plan import Placeholder, PlannedMove
 from respread.planning.moves.quotas import live_placeholders, quota_refusal, quota_will_clear
 from respread.planning.solver.group_state import GroupState
-from respread.planning.workloads.placeholders import placeholders_of
+from respread.planning.workloads.placeholders import not_in_use, placeholders_of
 from respread.planning.workloads.replacement import successor
 
 
@@ -26,13 +26,11 @@ def filling_the_quota(state: GroupState, new: Pod) -> list[Pod]:
 
 def removable(state: GroupState) -> list[Pod]:
     """Returns the group's placeholders that no move in flight uses."""
-    in_use = {move.placeholder for move in state.in_flight}
-    own = placeholders_of(state.snapshot, state.group)
-    return [pod for pod in own if pod.live and pod.name not in in_use]
+    return not_in_use(placeholders_of(state.snapshot, state.group), state.in_flight)
 
 
 def to_remove_before(state: GroupState, surge: PlannedMove) -> list[str]:
-    """Names the fewest of the group's placeholders that must go for the surge to have quota."""
+    """Names the group's placeholders in the order of removal, until the surge has quota."""
     if not (own := removable(state)):
         return []
     new = successor(state.snapshot, state.pod(surge.pod))

@@ -23,7 +23,7 @@ from respread.planning.prewarming.placeholders import PlaceholderFactory
 from respread.planning.scheduler.topology import being_removed, not_ready, unavailable
 from respread.planning.solver.group_state import GroupState
 from respread.planning.solver.solve import Solution
-from respread.planning.workloads.placeholders import placeholders_of
+from respread.planning.workloads.placeholders import not_in_use, placeholders_of
 
 _REMEDY = "check the autoscaler, the namespace's quota and spec.prewarm"
 
@@ -54,7 +54,7 @@ def prewarm(state: GroupState, solution: Solution) -> Prewarming:
         needs = merged(demand.needs(solution), evacuation)
 
     in_use = {move.placeholder for move in state.in_flight if move.placeholder}
-    free = _most_useful_first([p for p in own if p.live and p.name not in in_use], solution)
+    free = _most_useful_first(not_in_use(own, state.in_flight), solution)
     kept: list[Placeholder] = []
     expired: list[Placeholder] = []
     wanted: list[list[Placeholder]] = []
